@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Runs a command beside a private copy of PostgreSQL that has idgen installed. The copy, and any
+# server left in it, is gone when the command ends. No existing cluster is touched.
+. "$(dirname "$0")/env.sh"
+
+sandbox=$(mktemp -d "${TMPDIR:-/tmp}/idgen.XXXXXX")
+clean_up() {
+    local file pid
+    for file in "$sandbox"/*/data/postmaster.pid; do
+        pid=$(head -n 1 "$file" 2>/dev/null) || continue
+        # The file may be stale, and its process ID someone else's by now.
+        [[ $(readlink "/proc/$pid/cwd") == "${file%/*}" ]] || continue
+        kill -QUIT "$pid" && kill -CONT "$pid" && timeout 20 tail --pid="$pid" -f /dev/null || true
+    done
+    rm -rf "$sandbox"
+}
+trap clean_up EXIT
+# As root, the servers run as `nobody`.
+chmod 755 "$sandbox"
+umask 022
+
+# PostgreSQL finds its files relative to its programs, so those are copied and the rest is linked.
+for folder in --pkglibdir --sharedir; do
+    source=$("$pg_config" "$folder")
+    mkdir -p "$sandbox$source"
+    cp -Rsn "$source/." "$sandbox$source"
+done
+bin=$("$pg_config" --bindir)
+mkdir -p "$sandbox$bin"
+cp "$bin"/{postgres,initdb,psql,pgbench,pg_*} "$sandbox$bin"
+find "$sandbox" -type l \( -name 'idgen.*' -o -name 'idgen--*' \) -delete
+DESTDIR=$sandbox scripts/install.sh
+
+IDGEN_SANDBOX=$sandbox IDGEN_BINDIR=$sandbox$bin IDGEN_PG_CONFIG=$pg_config "$@"

@@ -1,0 +1,24 @@
+//! The SQL functions, one file for each family. They only convert arguments and results.
+//!
+//! `sql/` declares them, which keeps signatures, rights and comments in one place. Text arrives
+//! as bytes, because pgrx's `&str` refuses a database that is not UTF-8.
+
+mod allocator;
+mod base62;
+mod opaque;
+mod segment;
+mod snowflake;
+mod sortable;
+mod status;
+
+use crate::error::{Error, Result};
+use crate::pg::clock;
+use pgrx::datum::TimestampWithTimeZone;
+
+fn required<T>(what: &'static str, value: Option<T>) -> Result<T> {
+    value.ok_or(Error::Null(what))
+}
+
+fn timestamp(unix: i64, id: impl ToString) -> Result<TimestampWithTimeZone> {
+    clock::to_timestamptz(unix).ok_or_else(|| Error::TimeOverflow(id.to_string()))
+}

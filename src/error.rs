@@ -1,0 +1,204 @@
+//! Every error that idgen raises, each with its SQLSTATE and, where there is a fix, its hint.
+
+use crate::logic::layout::{Instant, Layout};
+use serde::{Deserialize, Serialize};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("idgen is not in shared_preload_libraries")]
+    NotPreloaded,
+    #[error("neither idgen.allocator nor idgen.node_id is set")]
+    NoNode,
+    #[error("idgen.allocator is not set")]
+    NoAllocator,
+    #[error("the idgen background worker is not running")]
+    NoWorker,
+    #[error("idgen.allocator is \"local\" on a node of a Citus cluster, so every node would issue the same IDs")]
+    LocalUnderCitus,
+    #[error("{0} is missing from this database")]
+    MissingObject(String),
+
+    #[error("{0} must not be null")]
+    Null(&'static str),
+    #[error("{what} {value} is out of range: it must be from {min} to {max}")]
+    OutOfRange { what: &'static str, value: i64, min: i64, max: i64 },
+    #[error("{what} is {length} bytes long: it must be from 1 to {max}")]
+    Length { what: &'static str, length: usize, max: usize },
+    #[error("invalid {kind} \"{text}\": {problem}")]
+    Malformed { kind: &'static str, text: String, problem: String },
+    #[error("{kind} \"{text}\" is out of range for type bigint")]
+    Overflow { kind: &'static str, text: String },
+    #[error("{value} needs {needs} base62 characters, but the width is {width}")]
+    TooWide { value: i64, needs: usize, width: usize },
+    #[error("the time in {0} is out of range for type timestamptz")]
+    TimeOverflow(String),
+
+    #[error("{node_bits} node bits and {sequence_bits} sequence bits do not fit beside 41 bits of time")]
+    TooManyBits { node_bits: u32, sequence_bits: u32 },
+    #[error("idgen.node_id {node} does not fit in {node_bits} node bits")]
+    NodeTooLarge { node: u32, node_bits: u32 },
+    #[error("this server has {here}, but {whose} has {there}")]
+    LayoutMismatch { here: Layout, there: Layout, whose: &'static str },
+    #[error("the clock reads {now}, which is before idgen.epoch {epoch}")]
+    BeforeEpoch { now: Instant, epoch: Instant },
+    #[error("snowflake timestamps ran out at {end}")]
+    TimeRanOut { end: Instant },
+    #[error("the clock is {by} ms behind the last snowflake ID, and idgen.max_clock_wait is {allowed} ms")]
+    ClockBehind { by: i64, allowed: i64 },
+    #[error("cannot forget the mark while this server has a node number")]
+    StillIssuing,
+    #[error("could not record the snowflake mark: {0}")]
+    MarkFailed(String),
+
+    #[error("tag \"{tag}\" does not exist")]
+    UnknownTag { tag: String, similar: Option<String> },
+    #[error("tag \"{0}\" already exists")]
+    DuplicateTag(String),
+    #[error("tag \"{0}\" has reached the end of bigint")]
+    TagExhausted(String),
+    #[error("the counter of tag \"{0}\" is stale: it was handed to another allocator, reset, or not restored")]
+    StaleCounter(String),
+
+    #[error("opaque key \"{0}\" does not exist")]
+    UnknownKey(String),
+    #[error("opaque key \"{0}\" already exists")]
+    DuplicateKey(String),
+    #[error("opaque key \"{0}\" in this database differs from the allocator's")]
+    KeyConflict(String),
+    #[error("the secret is {0} bytes long: it must be 16, 24 or 32")]
+    SecretLength(usize),
+
+    #[error("allocator \"{allocator}\" is unavailable: {cause}")]
+    AllocatorAway { allocator: String, cause: String },
+    #[error("allocator \"{allocator}\" may or may not have carried out the request: {cause}")]
+    OutcomeUnknown { allocator: String, cause: String },
+    #[error("no synchronous standby confirmed the grant within idgen.grant_timeout")]
+    Unconfirmed,
+    #[error("this database is not an allocator: its server is a member of another")]
+    NotAllocator,
+    #[error("this server speaks idgen protocol {member}, but the allocator speaks {allocator}")]
+    Protocol { member: i32, allocator: i32 },
+    #[error("the clock of this server is {skew} ms off the allocator's, and {allowed} ms are allowed")]
+    ClockSkew { skew: i64, allowed: i64 },
+    #[error("node number {node} is held by {holder}")]
+    NodeHeld { node: u32, holder: String },
+    #[error("all {0} node numbers are held")]
+    NodesExhausted(u32),
+    #[error("the next snowflake ID would be at {next}, but the lease of node {node} ends at {until}")]
+    BeyondLease { node: u32, next: Instant, until: Instant },
+
+    /// An error that another process raised: the allocator, or the worker.
+    #[error("{}", .0.message)]
+    Relayed(Failure),
+}
+
+/// An error as it is reported, and as it travels between processes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub sqlstate: String,
+    pub message: String,
+    pub hint: Option<String>,
+}
+
+pub const OBJECT_IN_USE: &str = "55006";
+const LOCK_NOT_AVAILABLE: &str = "55P03";
+const CANNOT_CONNECT_NOW: &str = "57P03";
+
+impl Failure {
+    /// The allocator did nothing, and the same request may well succeed in a moment.
+    pub fn is_transient(&self) -> bool {
+        [LOCK_NOT_AVAILABLE, CANNOT_CONNECT_NOW].contains(&self.sqlstate.as_str())
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Failure { sqlstate: error.sqlstate().into(), message: error.to_string(), hint: error.hint() }
+    }
+}
+
+impl Error {
+    pub fn check_range(what: &'static str, value: i64, min: i64, max: i64) -> Result<i64> {
+        if (min..=max).contains(&value) { Ok(value) } else { Err(Error::OutOfRange { what, value, min, max }) }
+    }
+
+    /// Quotes only the start of the input, which may be huge.
+    pub fn malformed(kind: &'static str, text: &str, problem: impl Into<String>) -> Error {
+        Error::Malformed { kind, text: text.chars().take(64).collect(), problem: problem.into() }
+    }
+
+    fn sqlstate(&self) -> &str {
+        use Error::*;
+        match self {
+            NotPreloaded | NoNode | NoAllocator | NoWorker | LocalUnderCitus | LayoutMismatch { .. } => "55000",
+            BeforeEpoch { .. } | ClockBehind { .. } | ClockSkew { .. } | BeyondLease { .. } => "55000",
+            StaleCounter(_) | KeyConflict(_) | StillIssuing => "55000",
+            MissingObject(_) | UnknownTag { .. } | UnknownKey(_) => "42704",
+            DuplicateTag(_) | DuplicateKey(_) => "42710",
+            Null(_) => "22004",
+            OutOfRange { .. } | Length { .. } | SecretLength(_) | TooManyBits { .. } | NodeTooLarge { .. } => "22023",
+            Malformed { .. } => "22P02",
+            Overflow { .. } | TooWide { .. } => "22003",
+            TimeOverflow(_) => "22008",
+            TimeRanOut { .. } | TagExhausted(_) => "2200H",
+            MarkFailed(_) | NodesExhausted(_) => "53400",
+            AllocatorAway { .. } | Unconfirmed => "53000",
+            OutcomeUnknown { .. } => "40003",
+            NotAllocator => CANNOT_CONNECT_NOW,
+            Protocol { .. } => "0A000",
+            NodeHeld { .. } => OBJECT_IN_USE,
+            Relayed(failure) => &failure.sqlstate,
+        }
+    }
+
+    fn hint(&self) -> Option<String> {
+        use Error::*;
+        Some(match self {
+            NotPreloaded => "Run ALTER SYSTEM SET shared_preload_libraries = 'idgen'; keeping any libraries already listed there, and restart the server.".into(),
+            NoNode | NoAllocator => "On a single server, run ALTER SYSTEM SET idgen.allocator = 'local'; SELECT pg_reload_conf(); With several servers, set it to the allocator's connection string on each.".into(),
+            NoWorker => "Look in the server log, and check that max_worker_processes leaves room for it.".into(),
+            LocalUnderCitus => "Set idgen.allocator to one connection string on the coordinator and every worker. It may name the coordinator.".into(),
+            MissingObject(_) => "Run CREATE EXTENSION idgen.".into(),
+            Null("tag") => "Name a tag that segment_create() has made.".into(),
+            TooManyBits { .. } => "Make idgen.node_bits and idgen.sequence_bits add up to at most 22, and restart the server.".into(),
+            NodeTooLarge { node_bits, .. } => format!("Set idgen.node_id to at most {}.", (1u32 << node_bits) - 1),
+            LayoutMismatch { there, .. } => format!(
+                "Set idgen.epoch = '{}', idgen.node_bits = {} and idgen.sequence_bits = {}, and restart the server.",
+                Instant(there.epoch), there.node_bits, there.sequence_bits
+            ),
+            BeforeEpoch { .. } => "Correct the clock, or set an earlier idgen.epoch before first use.".into(),
+            TimeRanOut { .. } => "Check the clock and idgen.epoch. If both are right, move the column to a segment with idgen_adopt().".into(),
+            ClockBehind { .. } => "Correct the clock, or set idgen.clock_policy to 'logical' to carry on from the last ID.".into(),
+            StillIssuing => "Unset idgen.allocator and idgen.node_id first. Afterwards, use a node number that was never used.".into(),
+            MarkFailed(_) => "The mark takes one replication origin. Raise max_replication_slots, or max_active_replication_origins from PostgreSQL 18.".into(),
+            UnknownTag { similar: Some(tag), .. } => format!("Tags are compared exactly. Perhaps you meant {}.", literal(tag)),
+            UnknownTag { tag, .. } => format!("Create it with SELECT segment_create({});", literal(tag)),
+            DuplicateTag(_) => "Pass if_not_exists => true to keep the existing tag.".into(),
+            StaleCounter(tag) => format!(
+                "Once no other allocator serves this tag, run SELECT segment_advance({}, N); where N is the highest ID issued anywhere.",
+                literal(tag)
+            ),
+            UnknownKey(name) => format!("Names are compared exactly. Create it with SELECT opaque_create({});", literal(name)),
+            KeyConflict(_) => "Codes made here would not match the other members'. Use another name for new codes.".into(),
+            SecretLength(_) => "Leave the secret out to get a random one.".into(),
+            AllocatorAway { .. } => "idgen keeps trying, so retry later. idgen_status() shows the state of the connection.".into(),
+            OutcomeUnknown { .. } => "Check at the allocator, or repeat the call.".into(),
+            Unconfirmed => "Check pg_stat_replication at the allocator.".into(),
+            NotAllocator => "Point idgen.allocator at the same database on every server.".into(),
+            Protocol { .. } => "Install the same release of idgen on both.".into(),
+            ClockSkew { .. } => "Synchronise both clocks, for example with NTP.".into(),
+            NodeHeld { .. } => "Give each server its own idgen.node_id, or leave it unset to lease one.".into(),
+            NodesExhausted(_) => "Wait for a lease to end. The table idgen.nodes at the allocator lists the holders.".into(),
+            BeyondLease { .. } => "This server's clock is ahead of the allocator's, or was when it issued earlier IDs. Correct it, wait, or raise idgen.lease_time on both.".into(),
+            Relayed(failure) => return failure.hint.clone(),
+            _ => return None,
+        })
+    }
+}
+
+/// Text as an SQL literal, so that a hint can be pasted.
+fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}

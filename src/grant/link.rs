@@ -1,0 +1,135 @@
+//! The worker's connection to the allocator: one batch of requests at a time, never blocking.
+//! Times are monotonic milliseconds.
+
+use crate::logic::address::Address;
+use crate::logic::protocol::{self, Reply, Request};
+use crate::pg::libpq::{self, Connection};
+use crate::pg::process::Socket;
+use crate::settings;
+use std::ffi::{CStr, CString};
+use std::thread::JoinHandle;
+
+const EXCHANGE: &CStr = c"CALL idgen.exchange($1, $2, NULL)";
+const FIRST_RETRY: u64 = 50;
+const LAST_RETRY: u64 = 1000;
+
+enum Stage {
+    Down { retry_at: u64 },
+    Connecting(JoinHandle<Result<Connection, String>>),
+    Idle(Connection),
+    Busy { connection: Connection, deadline: u64 },
+}
+
+pub enum Event {
+    Replies(Vec<Reply>),
+    /// The connection is closed. A batch that was under way may or may not have been carried out.
+    Lost(String),
+}
+
+pub struct Link {
+    conninfo: CString,
+    /// None if the string is malformed.
+    address: Option<Address>,
+    stage: Stage,
+    retry_after: u64,
+}
+
+impl Link {
+    pub fn new(conninfo: CString) -> Link {
+        let address = libpq::parse(&conninfo).and_then(|options| Address::new(&conninfo.to_string_lossy(), &options));
+        Link { conninfo, address, stage: Stage::Down { retry_at: 0 }, retry_after: FIRST_RETRY }
+    }
+
+    pub fn label(&self) -> &str {
+        self.address.as_ref().map_or("(malformed)", |address| &address.label)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        matches!(self.stage, Stage::Idle(_))
+    }
+
+    pub fn is_connecting(&self) -> bool {
+        matches!(self.stage, Stage::Connecting(_))
+    }
+
+    pub fn socket(&self) -> Option<Socket> {
+        match &self.stage {
+            Stage::Idle(connection) | Stage::Busy { connection, .. } => Some(connection.socket()),
+            _ => None,
+        }
+    }
+
+    /// Only when idle. Hex keeps one tag that the allocator's encoding lacks from failing the batch.
+    pub fn send(&mut self, requests: &[Request], now: u64) -> Option<Event> {
+        let Stage::Idle(mut connection) = self.take_stage() else { unreachable!("checked by the caller") };
+        let batch: Vec<_> = requests.iter().map(|request| hex::encode(protocol::to_json(request))).collect();
+        let parameters =
+            [protocol::VERSION.to_string(), batch.join(",")].map(|text| CString::new(text).expect("digits"));
+        if let Err(cause) = connection.send(EXCHANGE, &parameters) {
+            return Some(self.close(&cause, now));
+        }
+        // Half, so that a caller's wait has room for a second attempt on another host.
+        self.stage = Stage::Busy { connection, deadline: now + (settings::grant_timeout() / 2).max(500) };
+        None
+    }
+
+    pub fn poll(&mut self, now: u64) -> Option<Event> {
+        self.advance(now).unwrap_or_else(|cause| Some(self.close(&cause, now)))
+    }
+
+    /// Closing is the only answer to a timeout: the reply to a cancelled request proves nothing.
+    pub fn close(&mut self, cause: &str, now: u64) -> Event {
+        self.stage = Stage::Down { retry_at: now + self.retry_after };
+        self.retry_after = (self.retry_after * 2).min(LAST_RETRY);
+        Event::Lost(self.address.as_ref().map_or_else(|| cause.into(), |address| address.redact(cause)))
+    }
+
+    pub fn reset_backoff(&mut self) {
+        self.retry_after = FIRST_RETRY;
+    }
+
+    fn advance(&mut self, now: u64) -> Result<Option<Event>, String> {
+        let mut event = None;
+        self.stage = match self.take_stage() {
+            Stage::Down { retry_at } if retry_at <= now => Stage::Connecting(self.connect()?),
+            Stage::Connecting(thread) if thread.is_finished() => {
+                Stage::Idle(thread.join().expect("connecting does not panic")?)
+            }
+            Stage::Idle(mut connection) => connection.poll().map(|_| Stage::Idle(connection))?,
+            Stage::Busy { mut connection, deadline } => match connection.poll()? {
+                Some(answer) => {
+                    event = Some(Event::Replies(parse(&answer).ok_or("its reply is not in idgen's protocol")?));
+                    Stage::Idle(connection)
+                }
+                None if now >= deadline => return Err("timed out waiting for its reply".into()),
+                None => Stage::Busy { connection, deadline },
+            },
+            unchanged => unchanged,
+        };
+        Ok(event)
+    }
+
+    fn take_stage(&mut self) -> Stage {
+        std::mem::replace(&mut self.stage, Stage::Down { retry_at: 0 })
+    }
+
+    fn connect(&self) -> Result<JoinHandle<Result<Connection, String>>, String> {
+        if self.address.is_none() {
+            return Err("idgen.allocator is neither \"local\" nor a valid connection string".into());
+        }
+        // The string overrides what stands before it, and is overridden by what follows.
+        let options = [
+            (c"connect_timeout", c"3"),
+            (c"target_session_attrs", c"read-write"),
+            (c"fallback_application_name", c"idgen"),
+            (c"dbname", &self.conninfo),
+            (c"client_encoding", c"UTF8"),
+        ];
+        libpq::connect(options.map(|(keyword, value)| (keyword, value.to_owned())).into())
+            .map_err(|error| error.to_string())
+    }
+}
+
+fn parse(answer: &str) -> Option<Vec<Reply>> {
+    answer.split(',').map(|reply| serde_json::from_slice(&hex::decode(reply).ok()?).ok()).collect()
+}

@@ -1,0 +1,63 @@
+//! Blocks of a segment, and how large the next one should be.
+
+use crate::error::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+/// Leaves three quarters of a window's offset for callers that overshoot the block.
+pub const MAX_STEP: i64 = 1_000_000_000;
+/// A block that goes faster than this many milliseconds doubles the step.
+const BUSY: u64 = 60_000;
+/// Each span of this many milliseconds between grants halves it.
+const IDLE: u64 = 300_000;
+
+/// The values above `after`, up to and including `last`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Block {
+    pub after: i64,
+    pub last: i64,
+}
+
+impl Block {
+    /// None at the end of bigint.
+    pub fn following(after: i64, step: i64) -> Option<Block> {
+        (after < i64::MAX).then(|| Block { after, last: after.saturating_add(step) })
+    }
+
+    pub fn size(self) -> i64 {
+        self.last - self.after
+    }
+
+    /// The part that exceeds `floor`, perhaps empty.
+    pub fn above(self, floor: i64) -> Block {
+        Block { after: floor.clamp(self.after, self.last), last: self.last }
+    }
+}
+
+/// A tag's smallest and largest block.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Steps {
+    pub step: i64,
+    pub max_step: i64,
+}
+
+impl Steps {
+    pub fn new(step: i64, max_step: i64) -> Result<Steps> {
+        Error::check_range("step", step, 1, MAX_STEP)?;
+        Error::check_range("max_step", max_step, step, MAX_STEP)?;
+        Ok(Steps { step, max_step })
+    }
+
+    pub fn allow(self, wanted: i64) -> i64 {
+        wanted.clamp(self.step, self.max_step)
+    }
+
+    /// Where a counter stands once the grants that `promotions` may have lost are skipped.
+    pub fn skip_lost(self, counter: i64, promotions: u32, skip: u32) -> i64 {
+        counter.saturating_add((self.max_step * i64::from(skip)).saturating_mul(promotions.into()))
+    }
+}
+
+/// The size to ask for, `elapsed` milliseconds after a block of size `previous` was granted.
+pub fn adapt(previous: i64, elapsed: u64) -> i64 {
+    if elapsed < BUSY { previous * 2 } else { previous >> (elapsed / IDLE).min(63) }
+}

@@ -1,0 +1,152 @@
+//! The snowflake generator: one word holds the last ID, and only ever rises.
+
+use super::layout::{Layout, Parts};
+use super::word::Word;
+use std::sync::atomic::AtomicU64;
+
+/// How far a burst may run ahead before the monotonic clock paces it, in milliseconds.
+pub const BURST: i64 = 1000;
+
+/// No ID has the sign bit, so it can close the generator in the same atomic step that reads it.
+const CLOSED: u64 = 1 << 63;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Policy {
+    Logical,
+    Wait,
+}
+
+/// What a caller knows at the moment of its call.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    /// The wall clock in Unix milliseconds, already checked against the layout.
+    pub now: i64,
+    pub monotonic: u64,
+    pub random: u32,
+}
+
+/// Why there is no ID yet.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stall {
+    /// Closed, or the next ID would lie outside the grant.
+    Ungranted,
+    /// Under `wait`, the last ID is ahead of the clock, or this millisecond is used up.
+    Ahead,
+    /// A burst has borrowed all that it may.
+    Paced,
+}
+
+#[repr(align(64))]
+pub struct Generator<W = AtomicU64> {
+    last: W,
+    /// The first Unix millisecond that is not granted.
+    limit: W,
+    /// The monotonic millisecond at which all borrowed time is paid back.
+    repaid_at: W,
+}
+
+impl<W: Word> Generator<W> {
+    pub fn closed() -> Self {
+        Generator { last: W::holding(CLOSED), limit: W::holding(0), repaid_at: W::holding(0) }
+    }
+
+    /// The next ID, if it has the same time and node as `earlier`. Grants cover whole
+    /// milliseconds, so whatever allowed `earlier` allows this one, unless the generator closed.
+    #[inline]
+    pub fn next_beside(&self, earlier: u64, max_sequence: u64) -> Option<u64> {
+        let end = earlier | max_sequence;
+        let mut last = self.last.get();
+        while last < end {
+            match self.last.replace(last, last + 1) {
+                Ok(_) => return Some(last + 1),
+                Err(seen) => last = seen,
+            }
+        }
+        None
+    }
+
+    pub fn next(&self, layout: Layout, policy: Policy, at: Moment) -> Result<u64, Stall> {
+        loop {
+            let word = self.last.get();
+            if word & CLOSED != 0 {
+                return Err(Stall::Ungranted);
+            }
+            let next = successor(layout, policy, layout.unpack(word), at)?;
+            let borrows = next.time > at.now && next.sequence == 0;
+            if borrows && self.repaid_at.get() >= at.monotonic + BURST as u64 {
+                return Err(Stall::Paced);
+            }
+            // Read after the word: a limit of a later grant comes with a changed word.
+            if next.time >= self.limit.get() as i64 {
+                return Err(Stall::Ungranted);
+            }
+            let id = layout.pack(next);
+            if self.last.replace(word, id).is_ok() {
+                if borrows {
+                    self.repaid_at.modify(|repaid_at| repaid_at.max(at.monotonic) + 1);
+                }
+                return Ok(id);
+            }
+        }
+    }
+
+    /// The time of the last ID.
+    pub fn reached(&self, layout: Layout) -> i64 {
+        layout.unpack(self.last.get() & !CLOSED).time
+    }
+
+    /// Stops issuing, and returns a time that no ID of the old grant will ever exceed.
+    pub fn close(&self, layout: Layout) -> i64 {
+        layout.unpack(self.last.modify(|word| word | CLOSED) & !CLOSED).time
+    }
+
+    /// Starts a closed generator on `node`, with nothing granted until `extend`. The word moves to
+    /// a later millisecond, so a caller that paused under the old grant fails its swap.
+    /// Returns that millisecond.
+    pub fn open(&self, layout: Layout, node: u32, from: i64) -> i64 {
+        self.limit.set(0);
+        let start = |word: u64| from.max(layout.unpack(word & !CLOSED).time + 1);
+        start(self.last.modify(|word| match start(word) {
+            time if time < layout.end() => layout.pack(Parts { time, node, sequence: 0 }),
+            _ => spent(layout, word),
+        }))
+    }
+
+    pub fn extend(&self, layout: Layout, until: i64) {
+        self.limit.set(until.clamp(0, layout.end()) as u64);
+    }
+
+    /// Makes every later ID exceed all IDs from before `time`. Returns whether that moved anything.
+    pub fn raise(&self, layout: Layout, time: i64) -> bool {
+        let parts = |word| layout.unpack(word & !CLOSED);
+        let before = self.last.modify(|word| match parts(word) {
+            last if last.time >= time => word,
+            _ if time >= layout.end() => spent(layout, word),
+            last => word & CLOSED | layout.pack(Parts { time, sequence: 0, ..last }),
+        });
+        parts(before).time < time
+    }
+}
+
+/// The word that has no successor.
+fn spent(layout: Layout, word: u64) -> u64 {
+    word & CLOSED
+        | layout.pack(Parts { time: layout.end() - 1, node: layout.max_node(), sequence: layout.max_sequence() })
+}
+
+fn successor(layout: Layout, policy: Policy, last: Parts, at: Moment) -> Result<Parts, Stall> {
+    let left = layout.max_sequence() - last.sequence;
+    if at.now > last.time {
+        // A random start spreads a quiet table over `id % n`; a busy one needs the whole range.
+        let busy = left == 0 && at.now == last.time + 1;
+        Ok(Parts { time: at.now, sequence: if busy { 0 } else { at.random & layout.max_sequence() }, ..last })
+    } else if policy == Policy::Wait && (at.now < last.time || left == 0) {
+        Err(Stall::Ahead)
+    } else if left == 0 {
+        Ok(Parts { time: last.time + 1, sequence: 0, ..last })
+    } else {
+        // While the clock is behind no millisecond starts, so small random strides do the spreading.
+        let stride = if at.now < last.time { 1 + (at.random & 3) } else { 1 };
+        Ok(Parts { sequence: last.sequence + stride.min(left), ..last })
+    }
+}

@@ -1,0 +1,63 @@
+//! UUIDv7 and ULID. Both hold 48 bits of time, a 20-bit counter that keeps them in order, and
+//! then random bits that are fresh for each ID, so that one does not give away the next.
+
+use super::word::Word;
+use crate::error::{Error, Result};
+use ulid::Ulid;
+use uuid::Uuid;
+
+const COUNTER_BITS: u32 = 20;
+const COUNTER_MASK: u64 = (1 << COUNTER_BITS) - 1;
+
+/// A time and counter that no other call on the same word gets.
+#[derive(Clone, Copy)]
+pub struct Stamp(u64);
+
+impl Stamp {
+    /// A millisecond's counter starts at random in its lower half. If it fills, or the clock steps
+    /// back, counting simply carries on into the time.
+    #[inline]
+    pub fn next(last: &impl Word, now: i64, random: impl Fn() -> u32) -> Stamp {
+        let now = now.max(0) as u64;
+        let mut stamp = last.increment() + 1;
+        if now > stamp >> COUNTER_BITS {
+            let start = now << COUNTER_BITS | u64::from(random()) & COUNTER_MASK >> 1;
+            stamp = start.max(last.modify(|last| start.max(last + 1)) + 1);
+        }
+        Stamp(stamp)
+    }
+
+    /// The counter fills `rand_a` and the start of `rand_b`: method 1 of RFC 9562, section 6.2.
+    #[inline]
+    pub fn uuid(self, random: u64) -> Uuid {
+        let counter = self.0 & COUNTER_MASK;
+        let mut rest = [0; 10];
+        rest[..2].copy_from_slice(&((counter >> 8) as u16).to_be_bytes());
+        rest[2..].copy_from_slice(&((counter & 0xff) << 54 | random >> 10).to_be_bytes());
+        uuid::Builder::from_unix_timestamp_millis(self.0 >> COUNTER_BITS, &rest).into_uuid()
+    }
+
+    #[inline]
+    pub fn ulid(self, random: u64) -> Ulid {
+        Ulid::from_parts(self.0 >> COUNTER_BITS, u128::from(self.0 & COUNTER_MASK) << 60 | u128::from(random >> 4))
+    }
+}
+
+/// Unix milliseconds.
+pub fn uuid_time(uuid: Uuid) -> Result<i64> {
+    if (uuid.get_version_num(), uuid.get_variant()) != (7, uuid::Variant::RFC4122) {
+        return Err(Error::malformed("UUIDv7", &uuid.to_string(), "its version or variant is another"));
+    }
+    Ok(Ulid::from_bytes(uuid.into_bytes()).timestamp_ms() as i64)
+}
+
+pub fn parse_ulid(text: &str) -> Result<Ulid> {
+    let problem = match Ulid::from_string(text) {
+        // The crate drops the two bits that overflow.
+        Ok(_) if text.as_bytes()[0] > b'7' => "the largest is 7ZZZZZZZZZZZZZZZZZZZZZZZZZ",
+        Ok(ulid) => return Ok(ulid),
+        Err(_) if text.chars().count() != ulid::ULID_LEN => "it must have 26 characters",
+        Err(_) => "it may hold only digits, and letters other than I, L, O and U",
+    };
+    Err(Error::malformed("ULID", text, problem))
+}

@@ -1,0 +1,151 @@
+//! A leaner calling convention than `#[pg_extern]`, for the functions that run once a row. It
+//! adds a cache for each call site, and writes text straight into its varlena.
+
+use pgrx::{pg_sys, varlena};
+use std::ffi::{c_int, c_void};
+
+/// Exports `$function`, a `fn(Call) -> Result<Datum>`, under the same two symbols as `#[pg_extern]`.
+macro_rules! row_function {
+    ($function:ident) => {
+        #[allow(unsafe_code)]
+        const _: () = {
+            #[unsafe(export_name = concat!("pg_finfo_", stringify!($function), "_wrapper"))]
+            extern "C" fn info() -> &'static pgrx::pg_sys::Pg_finfo_record {
+                &pgrx::pg_sys::Pg_finfo_record { api_version: 1 }
+            }
+
+            #[unsafe(export_name = concat!(stringify!($function), "_wrapper"))]
+            unsafe extern "C-unwind" fn entry(info: pgrx::pg_sys::FunctionCallInfo) -> pgrx::pg_sys::Datum {
+                // SAFETY: PostgreSQL passes a live call, and no Rust frame lies beyond the guard.
+                unsafe {
+                    pgrx::pg_sys::panic::pgrx_extern_c_guard(move || {
+                        $function($crate::pg::call::Call::new(info))
+                            .unwrap_or_else(|error| $crate::pg::report::raise(error))
+                    })
+                }
+            }
+        };
+    };
+}
+pub(crate) use row_function;
+
+/// The arguments of a running call. Their types are the ones declared in `sql/`.
+pub struct Call(pg_sys::FunctionCallInfo);
+
+impl Call {
+    /// # Safety
+    /// `info` must stay valid for as long as the result is used.
+    #[inline]
+    pub unsafe fn new(info: pg_sys::FunctionCallInfo) -> Call {
+        Call(info)
+    }
+
+    /// None if it is null or absent.
+    #[inline]
+    fn argument(&self, index: usize) -> Option<pg_sys::Datum> {
+        // SAFETY: the call holds `nargs` arguments.
+        let arguments = unsafe { (*self.0).args.as_slice((*self.0).nargs as usize) };
+        arguments.get(index).filter(|argument| !argument.isnull).map(|argument| argument.value)
+    }
+
+    #[inline]
+    pub fn integer(&self, index: usize) -> Option<i64> {
+        self.argument(index).map(|datum| datum.value() as i64)
+    }
+
+    /// In the database's encoding.
+    #[inline]
+    pub fn text(&self, index: usize) -> Option<&[u8]> {
+        let mut text = self.argument(index)?.cast_mut_ptr::<pg_sys::varlena>();
+        // SAFETY: the argument is declared as text, and it or its expansion outlives the call.
+        unsafe {
+            if varlena::varatt_is_1b_e(text) || varlena::varatt_is_4b_c(text) {
+                text = pg_sys::pg_detoast_datum_packed(text);
+            }
+            Some(varlena::varlena_to_byte_slice(text))
+        }
+    }
+
+    /// The row that the function's OUT parameters describe, from values that are passed by value.
+    pub fn record<const N: usize>(&self, mut values: [pg_sys::Datum; N]) -> pg_sys::Datum {
+        let mut columns = std::ptr::null_mut();
+        // SAFETY: the descriptor is checked to have one column for each value.
+        unsafe {
+            pg_sys::get_call_result_type(self.0, std::ptr::null_mut(), &mut columns);
+            assert!(columns.as_ref().is_some_and(|columns| columns.natts as usize == N));
+            let tuple =
+                pg_sys::heap_form_tuple(pg_sys::BlessTupleDesc(columns), values.as_mut_ptr(), [false; N].as_mut_ptr());
+            pg_sys::HeapTupleHeaderGetDatum((*tuple).t_data)
+        }
+    }
+
+    /// What `remember` stored at this call site.
+    #[inline]
+    pub fn remembered(&self) -> Option<Memo> {
+        // SAFETY: only `remember` sets `fn_extra`, to memory that lives as long as the site.
+        unsafe { (*self.0).flinfo.as_ref()?.fn_extra.cast::<Memo>().as_ref().copied() }
+    }
+
+    /// Keeps `memo` if the first argument is a literal. A parameter will not do, because PL/pgSQL
+    /// reuses a call site with other values.
+    #[inline]
+    pub fn remember(&self, memo: Memo) {
+        // SAFETY: each node's tag is checked before it is cast, and `fn_mcxt` outlives the site.
+        unsafe {
+            let Some(site) = (*self.0).flinfo.as_mut() else { return };
+            if site.fn_extra.is_null() {
+                if !pgrx::is_a(site.fn_expr, pg_sys::NodeTag::T_FuncExpr) {
+                    return;
+                }
+                let Some(arguments) = (*site.fn_expr.cast::<pg_sys::FuncExpr>()).args.as_ref() else { return };
+                if !pgrx::is_a((*arguments.elements).ptr_value.cast(), pg_sys::NodeTag::T_Const) {
+                    return;
+                }
+                site.fn_extra = pg_sys::MemoryContextAlloc(site.fn_mcxt, size_of::<Memo>());
+            }
+            site.fn_extra.cast::<Memo>().write(memo);
+        }
+    }
+}
+
+/// A resolved tag, good for as long as `cache::version` stays the same.
+#[derive(Clone, Copy)]
+pub struct Memo {
+    pub version: u64,
+    pub handle: crate::logic::slots::Handle,
+}
+
+/// A text result of `length` bytes, which `fill` must set to ASCII.
+#[inline]
+pub fn ascii(length: usize, fill: impl FnOnce(&mut [u8])) -> pg_sys::Datum {
+    let size = pg_sys::VARHDRSZ + length;
+    let text = allocate(size);
+    // SAFETY: the memory is `size` long, and nothing else refers to it.
+    unsafe {
+        varlena::set_varsize_4b(text.cast(), size as i32);
+        fill(std::slice::from_raw_parts_mut(text.add(pg_sys::VARHDRSZ), length));
+    }
+    text.into()
+}
+
+#[inline]
+pub fn uuid(bytes: [u8; 16]) -> pg_sys::Datum {
+    let uuid = allocate(bytes.len());
+    // SAFETY: the memory is as long as the array.
+    unsafe { uuid.cast::<[u8; 16]>().write(bytes) };
+    uuid.into()
+}
+
+/// `palloc` without the `sigsetjmp` that pgrx wraps around it.
+#[inline]
+fn allocate(size: usize) -> *mut u8 {
+    unsafe extern "C" {
+        fn palloc_extended(size: usize, flags: c_int) -> *mut c_void;
+    }
+    assert!(size < 1024);
+    // SAFETY: with a small size and NO_OOM the first call raises no error, and the second is guarded.
+    unsafe {
+        let memory = palloc_extended(size, pg_sys::MCXT_ALLOC_NO_OOM as c_int);
+        if memory.is_null() { pg_sys::palloc(size) } else { memory }.cast()
+    }
+}

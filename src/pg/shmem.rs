@@ -1,0 +1,191 @@
+//! Shared memory, sized at start-up, with a lock and a way to wait. Every process is a fork of
+//! the postmaster, so references into it hold everywhere.
+
+use super::Local;
+use pgrx::{pg_guard, pg_sys};
+use std::cell::{Cell, UnsafeCell};
+use std::ffi::CStr;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+const NAME: &CStr = c"idgen";
+
+#[derive(Clone, Copy)]
+struct Plan {
+    size: usize,
+    build: fn(&mut Arena),
+    next_request: pg_sys::shmem_request_hook_type,
+    next_startup: pg_sys::shmem_startup_hook_type,
+}
+
+static PLAN: Local<Cell<Option<Plan>>> = Local::new(Cell::new(None));
+
+/// Has the postmaster call `build` on `size` fresh bytes at each start, and after each crash.
+pub fn reserve(size: usize, build: fn(&mut Arena)) {
+    // SAFETY: called while preloading, which is when these hooks may be set.
+    unsafe {
+        let (next_request, next_startup) = (pg_sys::shmem_request_hook, pg_sys::shmem_startup_hook);
+        PLAN.set(Some(Plan { size, build, next_request, next_startup }));
+        pg_sys::shmem_request_hook = Some(request);
+        pg_sys::shmem_startup_hook = Some(startup);
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn request() {
+    let plan = PLAN.get().expect("set with the hook");
+    // SAFETY: this is the hook in which to make these requests.
+    unsafe {
+        if let Some(next) = plan.next_request {
+            pg_sys::ffi::pg_guard_ffi_boundary(|| next());
+        }
+        pg_sys::RequestAddinShmemSpace(plan.size);
+        pg_sys::RequestNamedLWLockTranche(NAME.as_ptr(), 1);
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn startup() {
+    let plan = PLAN.get().expect("set with the hook");
+    // SAFETY: the postmaster runs this before it has any child, so no lock is needed.
+    let start = unsafe {
+        if let Some(next) = plan.next_startup {
+            pg_sys::ffi::pg_guard_ffi_boundary(|| next());
+        }
+        pg_sys::ShmemInitStruct(NAME.as_ptr(), plan.size, &mut false)
+    };
+    (plan.build)(&mut Arena { next: start.cast(), left: plan.size });
+}
+
+/// Hands out shared memory. What is put there must not point into a process's own heap.
+pub struct Arena {
+    next: *mut u8,
+    left: usize,
+}
+
+impl Arena {
+    /// The bytes to reserve for `count` values.
+    pub const fn room_for<T>(count: usize) -> usize {
+        size_of::<T>() * count + align_of::<T>()
+    }
+
+    pub fn slice<T>(&mut self, values: impl ExactSizeIterator<Item = T>) -> &'static mut [T] {
+        let (padding, count) = (self.next.align_offset(align_of::<T>()), values.len());
+        let size = padding + size_of::<T>() * count;
+        self.left = self.left.checked_sub(size).expect("room was reserved");
+        // SAFETY: the range is inside the allocation, aligned, handed out once, and written first.
+        unsafe {
+            let start = self.next.add(padding).cast::<T>();
+            self.next = self.next.add(size);
+            let written = values.take(count).enumerate().map(|(i, value)| start.add(i).write(value)).count();
+            std::slice::from_raw_parts_mut(start, written)
+        }
+    }
+
+    pub fn value<T>(&mut self, value: T) -> &'static T {
+        &self.slice(std::iter::once(value))[0]
+    }
+
+    pub fn locked<T>(&self, value: T) -> Locked<T> {
+        // SAFETY: the tranche was requested, and its first member is the lock.
+        let lock = unsafe { pg_sys::GetNamedLWLockTranche(NAME.as_ptr()) };
+        Locked { lock: lock.cast(), value: UnsafeCell::new(value) }
+    }
+}
+
+pub struct Locked<T> {
+    lock: *mut pg_sys::LWLock,
+    value: UnsafeCell<T>,
+}
+
+impl<T> Locked<T> {
+    /// `action` must not call PostgreSQL. Interrupts are held off, so only a crash can stop it
+    /// halfway, and a crash resets shared memory.
+    pub fn with<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
+        // SAFETY: the exclusive lock makes the reference unique. After a panic, abort releases it.
+        unsafe {
+            pg_sys::LWLockAcquire(self.lock, pg_sys::LWLockMode::LW_EXCLUSIVE);
+            let result = action(&mut *self.value.get());
+            pg_sys::LWLockRelease(self.lock);
+            result
+        }
+    }
+}
+
+/// Wakes waiting backends when something they may need has changed.
+pub struct Condition(UnsafeCell<pg_sys::ConditionVariable>);
+
+impl Condition {
+    pub fn new() -> Condition {
+        let mut variable = pg_sys::ConditionVariable::default();
+        // SAFETY: the result holds no pointer, so it can be moved while nobody waits on it.
+        unsafe { pg_sys::ConditionVariableInit(&mut variable) };
+        Condition(UnsafeCell::new(variable))
+    }
+
+    pub fn broadcast(&self) {
+        // SAFETY: the variable is initialised and synchronises itself.
+        unsafe { pg_sys::ConditionVariableBroadcast(self.0.get()) }
+    }
+
+    pub fn sleeper(&self) -> Sleeper<'_> {
+        Sleeper(self)
+    }
+}
+
+pub struct Sleeper<'a>(&'a Condition);
+
+impl Sleeper<'_> {
+    /// Can be cancelled. The first call only joins the queue and returns, so a caller that checks
+    /// its condition between calls misses no broadcast.
+    pub fn sleep(&self, milliseconds: u64) {
+        // SAFETY: as for `broadcast`.
+        unsafe { pg_sys::ConditionVariableTimedSleep(self.0.0.get(), milliseconds as _, wait_event(c"IdgenGrant")) };
+    }
+}
+
+impl Drop for Sleeper<'_> {
+    fn drop(&mut self) {
+        // SAFETY: does nothing if this process is in no queue.
+        unsafe { pg_sys::ConditionVariableCancelSleep() };
+    }
+}
+
+/// Lets any process wake the one that has claimed it.
+#[derive(Default)]
+pub struct Doorbell(AtomicPtr<pg_sys::Latch>);
+
+impl Doorbell {
+    /// Until this process exits.
+    pub fn claim(&'static self) {
+        extern "C-unwind" fn vacate(_code: i32, doorbell: pg_sys::Datum) {
+            // SAFETY: the datum is the static reference from below.
+            unsafe { &*doorbell.cast_mut_ptr::<Doorbell>() }.0.store(std::ptr::null_mut(), Ordering::SeqCst);
+        }
+        // SAFETY: a connected process's latch is in shared memory.
+        unsafe {
+            pg_sys::before_shmem_exit(Some(vacate), std::ptr::from_ref(self).into());
+            self.0.store(pg_sys::MyLatch, Ordering::SeqCst);
+        }
+    }
+
+    pub fn is_claimed(&self) -> bool {
+        !self.0.load(Ordering::SeqCst).is_null()
+    }
+
+    pub fn ring(&self) {
+        let latch = self.0.load(Ordering::SeqCst);
+        if !latch.is_null() {
+            // SAFETY: latches are never freed. At worst this wakes the latch's next owner.
+            unsafe { pg_sys::SetLatch(latch) }
+        }
+    }
+}
+
+/// What `pg_stat_activity` shows. Before PostgreSQL 17, all extensions share one name.
+pub(super) fn wait_event(_name: &CStr) -> u32 {
+    #[cfg(any(feature = "pg15", feature = "pg16"))]
+    return pg_sys::PG_WAIT_EXTENSION;
+    // SAFETY: copies the name, and returns the same number for it each time.
+    #[cfg(not(any(feature = "pg15", feature = "pg16")))]
+    return unsafe { pg_sys::WaitEventExtensionNew(_name.as_ptr()) };
+}

@@ -1,0 +1,46 @@
+//! Text crosses here between the database's encoding and UTF-8, in which idgen works.
+
+use crate::error::{Error, Result};
+use crate::logic::name::{self, Name};
+use pgrx::pg_sys;
+use std::ffi::{CStr, c_char, c_int};
+
+const UTF8: c_int = pg_sys::pg_enc::PG_UTF8 as c_int;
+
+pub fn decode(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(&convert(bytes, pg_sys::pg_server_to_any)).into_owned()
+}
+
+/// Refuses empty or overlong input before converting it.
+pub fn decode_at_most(what: &'static str, bytes: &[u8], max: usize) -> Result<String> {
+    let check = |length| if (1..=max).contains(&length) { Ok(()) } else { Err(Error::Length { what, length, max }) };
+    check(bytes.len())?;
+    let text = decode(bytes);
+    check(text.len()).map(|()| text)
+}
+
+pub fn name(what: &'static str, bytes: &[u8]) -> Result<Name> {
+    decode_at_most(what, bytes, name::MAX_BYTES).map(|text| name::clip(&text))
+}
+
+pub fn encode(text: &str) -> Vec<u8> {
+    convert(text.as_bytes(), pg_sys::pg_any_to_server)
+}
+
+pub fn database_is_utf8() -> bool {
+    // SAFETY: reads a global.
+    unsafe { pg_sys::GetDatabaseEncoding() == UTF8 }
+}
+
+fn convert(bytes: &[u8], conversion: unsafe fn(*const c_char, c_int, c_int) -> *mut c_char) -> Vec<u8> {
+    // SAFETY: both conversions read `len` bytes, and return their input or a new C string.
+    unsafe {
+        let converted = conversion(bytes.as_ptr().cast(), bytes.len() as c_int, UTF8);
+        if std::ptr::eq(converted.cast(), bytes.as_ptr()) {
+            return bytes.to_vec();
+        }
+        let copy = CStr::from_ptr(converted).to_bytes().to_vec();
+        pg_sys::pfree(converted.cast());
+        copy
+    }
+}

@@ -1,0 +1,118 @@
+//! Every ID that any client saw, committed or not, and the one check that all tests share.
+
+use crate::{Refusal, Server, Session};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Generator {
+    Snowflake,
+    Segment(&'static str),
+}
+
+/// Snowflakes, and the tag that `Server::local` creates.
+pub const BOTH: [Generator; 2] = [Generator::Snowflake, Generator::Segment("t")];
+
+impl Generator {
+    pub fn call(self) -> String {
+        match self {
+            Generator::Snowflake => "snowflake_next()".into(),
+            Generator::Segment(tag) => format!("segment_next('{tag}')"),
+        }
+    }
+}
+
+struct Batch {
+    server: u16,
+    asked: Instant,
+    answered: Instant,
+    ids: Vec<i64>,
+}
+
+#[derive(Clone, Default)]
+pub struct Ledger(Arc<Mutex<BTreeMap<Generator, Vec<Batch>>>>);
+
+impl Ledger {
+    /// Draws and records. `server` names the server whose order the IDs must keep.
+    pub fn try_draw(
+        &self,
+        session: &mut Session,
+        server: u16,
+        generator: Generator,
+        count: usize,
+    ) -> Result<Vec<i64>, Refusal> {
+        let asked = Instant::now();
+        let ids = session.draw(&generator.call(), count)?;
+        self.record(generator, server, asked, ids.clone());
+        Ok(ids)
+    }
+
+    pub fn record(&self, generator: Generator, server: u16, asked: Instant, ids: Vec<i64>) {
+        let batch = Batch { server, asked, answered: Instant::now(), ids };
+        self.0.lock().unwrap().entry(generator).or_default().push(batch);
+    }
+
+    /// Draws from both generators.
+    #[track_caller]
+    pub fn draw(&self, server: &Server, count: usize) {
+        self.draw_as(server.port, &mut server.connect(), count);
+    }
+
+    /// For a server that carries on from another, and so must keep that one's order.
+    #[track_caller]
+    pub fn draw_as(&self, server: u16, session: &mut Session, count: usize) {
+        for generator in BOTH {
+            self.try_draw(session, server, generator, count).unwrap();
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.lock().unwrap().values().flatten().map(|batch| batch.ids.len()).sum()
+    }
+
+    /// Whether `server` has answered a request for each generator that was made after `moment`.
+    pub fn has_served(&self, server: u16, moment: Instant) -> bool {
+        let served = |batches: &Vec<Batch>| {
+            batches
+                .iter()
+                .rev()
+                .take_while(|batch| batch.answered > moment)
+                .any(|batch| batch.server == server && batch.asked > moment)
+        };
+        let ledger = self.0.lock().unwrap();
+        !ledger.is_empty() && ledger.values().all(served)
+    }
+
+    /// Panics unless all IDs are positive and distinct, and each server's rose over time.
+    #[track_caller]
+    pub fn check(&self) {
+        assert!(self.count() > 0, "no ID was drawn");
+        for (generator, batches) in self.0.lock().unwrap().iter() {
+            let mut all: Vec<i64> = batches.iter().flat_map(|batch| &batch.ids).copied().collect();
+            all.sort_unstable();
+            assert!(all[0] > 0, "{generator:?} issued {}", all[0]);
+            let repeats: Vec<_> = all.windows(2).filter(|pair| pair[0] == pair[1]).map(|pair| pair[0]).collect();
+            assert!(repeats.is_empty(), "{generator:?} repeated {} IDs, from {}", repeats.len(), repeats[0]);
+            check_order(*generator, batches);
+        }
+    }
+}
+
+/// A batch must lie above all that its server had answered before it was asked for.
+#[track_caller]
+fn check_order(generator: Generator, batches: &[Batch]) {
+    let mut events: Vec<_> =
+        batches.iter().flat_map(|batch| [(batch.asked, false, batch), (batch.answered, true, batch)]).collect();
+    events.sort_by_key(|&(at, is_answer, _)| (at, is_answer));
+    let mut highest = BTreeMap::new();
+    for (_, is_answer, Batch { server, ids, .. }) in events {
+        let highest = highest.entry(server).or_insert(0);
+        if is_answer {
+            *highest = ids[ids.len() - 1].max(*highest);
+        } else {
+            assert!(ids.is_sorted(), "{generator:?} fell within one statement on port {server}");
+            assert!(ids[0] > *highest, "{generator:?} fell from {highest} to {} on port {server}", ids[0]);
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The private copy of PostgreSQL, and the account that its servers run under.
+
+use nix::unistd::{User, geteuid};
+use std::ffi::OsStr;
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU16, Ordering};
+use tempfile::TempDir;
+
+/// Of every role, since other users of the machine can reach loopback too.
+pub static PASSWORD: LazyLock<String> = LazyLock::new(|| format!("{:032x}", rand::random::<u128>()));
+
+/// PostgreSQL refuses to run as root.
+static ACCOUNT: LazyLock<Option<User>> =
+    LazyLock::new(|| geteuid().is_root().then(|| User::from_name("nobody").unwrap().expect("a user named nobody")));
+
+static HOME: LazyLock<PathBuf> = LazyLock::new(|| {
+    let home = folder().keep();
+    write(&home.join("password"), &PASSWORD);
+    write(&home.join(".pgpass"), &format!("127.0.0.1:*:*:*:{}\n", *PASSWORD));
+    home
+});
+
+fn variable(name: &str) -> PathBuf {
+    std::env::var_os(name).expect("run this through make, which sets up the sandbox").into()
+}
+
+pub fn bindir() -> PathBuf {
+    variable("IDGEN_BINDIR")
+}
+
+pub fn pg_config(option: &str) -> String {
+    run(Command::new(variable("IDGEN_PG_CONFIG")).arg(option))
+}
+
+pub fn has_extension(name: &str) -> bool {
+    Path::new(&pg_config("--sharedir")).join(format!("extension/{name}.control")).exists()
+}
+
+/// The top of the source tree.
+pub fn project() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+pub fn password_file() -> PathBuf {
+    HOME.join("password")
+}
+
+/// A temporary folder of the servers' account.
+pub fn folder() -> TempDir {
+    let folder = tempfile::tempdir_in(variable("IDGEN_SANDBOX")).unwrap();
+    hand_over(folder.path(), 0o700);
+    folder
+}
+
+/// Replaces a file in one step, with one that only the servers' account can read.
+pub fn write(path: &Path, content: &str) {
+    let draft = path.with_extension("draft");
+    std::fs::write(&draft, content).unwrap();
+    hand_over(&draft, 0o600);
+    std::fs::rename(draft, path).unwrap();
+}
+
+fn hand_over(path: &Path, mode: u32) {
+    std::fs::set_permissions(path, std::fs::Permissions::from_mode(mode)).unwrap();
+    if let Some(account) = &*ACCOUNT {
+        nix::unistd::chown(path, Some(account.uid), Some(account.gid)).unwrap();
+    }
+}
+
+/// A program under the servers' account, with none of the caller's `PG*` settings.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", &*HOME).env("LANG", "C.UTF-8");
+    command.env("TZ", "UTC").env("PGPASSFILE", HOME.join(".pgpass")).current_dir(&*HOME);
+    if let Some(account) = &*ACCOUNT {
+        command.uid(account.uid.as_raw()).gid(account.gid.as_raw());
+    }
+    command
+}
+
+/// The output of a program that must succeed.
+#[track_caller]
+pub fn run(command: &mut Command) -> String {
+    let program = command.get_program().to_owned();
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {program:?}: {error}"));
+    let (out, errors) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success(), "{program:?} failed:\n{out}{errors}");
+    out.trim_end().into()
+}
+
+/// Below the ephemeral range, so that no outgoing connection takes it while its server is down.
+pub fn free_port() -> u16 {
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| AtomicU16::new(rand::random_range(11_000..29_000)));
+    let mut ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
+    ports.find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+}

@@ -1,0 +1,351 @@
+//! A disposable server. It stops, and its files go, when it is dropped.
+
+use crate::sandbox::{self, command, run};
+use crate::{Refusal, Session, until};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use std::collections::HashMap;
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::{LazyLock, Mutex};
+use tempfile::TempDir;
+
+pub const LOCAL: &str = "idgen.allocator = 'local'";
+/// A setting that makes `set_clock` work.
+pub const FAKE_CLOCK: &str = "# fake clock";
+/// Settings under which WAL that nobody flushes is lost in a crash.
+pub const LAZY_WAL: &str = "synchronous_commit = off\nwal_writer_delay = 10s\nwal_buffers = 16MB\nautovacuum = off";
+
+/// Tests kill processes, never the machine, so they need no fsync.
+const BASE: &str = "
+listen_addresses = '127.0.0.1'
+unix_socket_directories = ''
+shared_preload_libraries = 'idgen'
+shared_buffers = 32MB
+dynamic_shared_memory_type = mmap
+fsync = off
+jit = off
+timezone = 'UTC'
+max_prepared_transactions = 10
+wal_keep_size = 256MB
+wal_retrieve_retry_interval = 100ms
+";
+
+pub struct Server {
+    pub port: u16,
+    bindir: PathBuf,
+    folder: TempDir,
+    process: Option<Child>,
+}
+
+impl Server {
+    /// Running, with the extension in the database `postgres`.
+    pub fn start(settings: &[&str]) -> Server {
+        let mut server = Server::create(&sandbox::bindir(), settings);
+        server.boot();
+        server.sql("CREATE EXTENSION idgen");
+        server
+    }
+
+    /// Its own allocator, with the tag `t`.
+    pub fn local(settings: &[&str]) -> Server {
+        let server = Server::start(&[&[LOCAL], settings].concat());
+        server.sql("SELECT segment_create('t')");
+        server
+    }
+
+    pub fn member(allocator_port: u16, settings: &[&str]) -> Server {
+        Server::start(&[&[format!("idgen.allocator = '{}'", conninfo(allocator_port)).as_str()], settings].concat())
+    }
+
+    /// Not yet running, and empty.
+    pub fn create(bindir: &Path, settings: &[&str]) -> Server {
+        static TEMPLATES: LazyLock<Mutex<HashMap<PathBuf, PathBuf>>> = LazyLock::new(Mutex::default);
+        let template = TEMPLATES.lock().unwrap().entry(bindir.into()).or_insert_with(|| initdb(bindir)).clone();
+        let server = Server::blank(bindir);
+        run(command("cp").arg("-a").arg(template).arg(server.data()));
+        server.configure(&[&[BASE], settings].concat());
+        server
+    }
+
+    /// A running standby, which streams through `upstream_port`.
+    pub fn standby(&self, upstream_port: u16, settings: &[&str]) -> Server {
+        let upstream = format!("primary_conninfo = '{} application_name=standby'", conninfo(upstream_port));
+        let mut standby = self.backup(&[&[upstream.as_str()], settings].concat());
+        sandbox::write(&standby.data().join("standby.signal"), "");
+        standby.boot();
+        standby
+    }
+
+    /// A base backup, not yet running.
+    pub fn backup(&self, settings: &[&str]) -> Server {
+        let copy = Server::blank(&self.bindir);
+        run(self.client("pg_basebackup").args(["--checkpoint=fast", "--no-sync", "-D"]).arg(copy.data()));
+        copy.configure(settings);
+        copy
+    }
+
+    fn blank(bindir: &Path) -> Server {
+        let server =
+            Server { port: sandbox::free_port(), bindir: bindir.into(), folder: sandbox::folder(), process: None };
+        server.set_clock("+0");
+        server
+    }
+
+    pub fn data(&self) -> PathBuf {
+        self.file("data")
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.file("log")).unwrap_or_default()).into()
+    }
+
+    fn configuration(&self) -> String {
+        fs::read_to_string(self.data().join("postgresql.conf")).unwrap()
+    }
+
+    /// Appends to postgresql.conf.
+    pub fn configure(&self, settings: &[&str]) {
+        let all = format!("{}\n{}\nport = {}\n", self.configuration(), settings.join("\n"), self.port);
+        sandbox::write(&self.data().join("postgresql.conf"), &all);
+    }
+
+    /// Returns once new sessions have the settings.
+    pub fn reload(&self, settings: &[&str]) {
+        self.configure(settings);
+        let before = self.sql("SELECT pg_conf_load_time()");
+        self.sql("SELECT pg_reload_conf()");
+        until("the reload", || self.sql("SELECT pg_conf_load_time()") != before);
+    }
+
+    /// In libfaketime's terms: an offset such as `-3600`, or a time at which to stand still.
+    pub fn set_clock(&self, time: &str) {
+        sandbox::write(&self.file("clock"), time);
+    }
+
+    pub fn boot(&mut self) {
+        assert!(self.try_boot(), "the server did not start");
+    }
+
+    /// False if the server refuses to start.
+    pub fn try_boot(&mut self) -> bool {
+        let mut logged = 0;
+        until("the server is up", || {
+            let ended = self.process.as_mut().is_none_or(|process| process.try_wait().unwrap().is_some());
+            // The children of a killed postmaster hold its memory for a moment.
+            if ended && self.process.take().is_some() && !self.log()[logged..].contains("is still in use") {
+                return true;
+            }
+            if ended {
+                logged = self.log().len();
+                self.process = Some(self.spawn());
+            }
+            Session::open(self.port, "postgres", "postgres").is_ok()
+        });
+        self.process.is_some()
+    }
+
+    fn spawn(&self) -> Child {
+        let log = fs::File::options().create(true).append(true).open(self.file("log")).unwrap();
+        let mut postgres = command(self.bindir.join("postgres"));
+        postgres.arg("-D").arg(self.data()).stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).process_group(0);
+        if self.configuration().contains(FAKE_CLOCK) {
+            postgres.env("LD_PRELOAD", libfaketime()).env("FAKETIME_TIMESTAMP_FILE", self.file("clock"));
+            postgres.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+        }
+        postgres.spawn().unwrap()
+    }
+
+    pub fn stop(&mut self) {
+        self.end(Signal::SIGINT);
+    }
+
+    pub fn restart(&mut self) {
+        self.stop();
+        self.boot();
+    }
+
+    /// `kill -9` of the postmaster and all its children, which get no chance to write.
+    pub fn crash(&mut self) {
+        self.signal_all(Signal::SIGSTOP);
+        self.signal_all(Signal::SIGKILL);
+        self.end(Signal::SIGKILL);
+    }
+
+    /// `kill -9` of the postmaster alone.
+    pub fn kill_postmaster(&mut self) {
+        self.end(Signal::SIGKILL);
+    }
+
+    /// `kill -9` of a backend, or of `idgen worker`. Returns once the server has recovered.
+    pub fn kill_child(&self, backend_type: &str) {
+        let (mut victim, recoveries) = (self.connect(), self.log().matches("reinitializing").count());
+        let pid = match backend_type {
+            "client backend" => victim.number("SELECT pg_backend_pid()"),
+            other => self.pid_of(other),
+        };
+        kill(Pid::from_raw(pid as i32), Signal::SIGKILL).unwrap();
+        until("the crash is noticed", || self.log().matches("reinitializing").count() > recoveries);
+        until("the server has recovered", || Session::open(self.port, "postgres", "postgres").is_ok());
+    }
+
+    pub fn pid_of(&self, backend_type: &str) -> i64 {
+        let query = format!("SELECT pid FROM pg_stat_activity WHERE backend_type = '{backend_type}'");
+        self.await_value(&query).parse().unwrap()
+    }
+
+    pub fn freeze(&self) {
+        self.signal_all(Signal::SIGSTOP);
+    }
+
+    pub fn thaw(&self) {
+        self.signal_all(Signal::SIGCONT);
+    }
+
+    pub fn promote(&self) {
+        assert_eq!(self.sql("SELECT pg_promote()"), "t");
+    }
+
+    pub fn catch_up_with(&self, primary: &Server) {
+        let position = primary.sql("SELECT pg_current_wal_flush_lsn()");
+        self.await_true(&format!("SELECT pg_last_wal_replay_lsn() >= '{position}'"));
+    }
+
+    fn signal_all(&self, signal: Signal) {
+        let Some(postmaster) = self.process.as_ref().map(Child::id) else { return };
+        let children =
+            || fs::read_to_string(format!("/proc/{postmaster}/task/{postmaster}/children")).unwrap_or_default();
+        // A stopped postmaster forks no more children. Any other signal reaches it last.
+        let first = (signal == Signal::SIGSTOP).then(|| kill(Pid::from_raw(postmaster as i32), signal));
+        for pid in children()
+            .split_whitespace()
+            .map(|pid| pid.parse().unwrap())
+            .chain(first.is_none().then_some(postmaster as i32))
+        {
+            let _ = kill(Pid::from_raw(pid), signal);
+        }
+    }
+
+    fn end(&mut self, signal: Signal) {
+        let Some(mut process) = self.process.take() else { return };
+        let _ = kill(Pid::from_raw(process.id() as i32), signal);
+        until("the server has stopped", || process.try_wait().unwrap().is_some());
+        // libfaketime leaves these behind when it is killed.
+        for name in ["faketime_shm_", "sem.faketime_sem_"] {
+            let _ = fs::remove_file(format!("/dev/shm/{name}{}", process.id()));
+        }
+    }
+
+    /// One of PostgreSQL's client programs, pointed at this server.
+    pub fn client(&self, program: impl AsRef<Path>) -> Command {
+        let mut client = command(self.bindir.join(program));
+        client.envs(self.environment());
+        client
+    }
+
+    /// Prints a query and its result, as psql shows it.
+    pub fn show(&self, sql: &str) {
+        println!("{sql}\n\n{}\n", run(self.client("psql").args(["-X", "-q", "-P", "footer=off", "-c", sql])));
+    }
+
+    pub fn environment(&self) -> [(&'static str, String); 5] {
+        [
+            ("PGHOST", "127.0.0.1".into()),
+            ("PGPORT", self.port.to_string()),
+            ("PGUSER", "postgres".into()),
+            ("PGPASSWORD", sandbox::PASSWORD.clone()),
+            ("PGDATABASE", "postgres".into()),
+        ]
+    }
+
+    #[track_caller]
+    pub fn connect(&self) -> Session {
+        self.connect_to("postgres")
+    }
+
+    #[track_caller]
+    pub fn connect_to(&self, database: &str) -> Session {
+        Session::open(self.port, database, "postgres").unwrap()
+    }
+
+    #[track_caller]
+    pub fn sql(&self, sql: &str) -> String {
+        self.connect().sql(sql)
+    }
+
+    #[track_caller]
+    pub fn number(&self, sql: &str) -> i64 {
+        self.connect().number(sql)
+    }
+
+    #[track_caller]
+    pub fn refusal(&self, sql: &str) -> Refusal {
+        self.connect().refusal(sql)
+    }
+
+    /// Repeats a query until it succeeds with a row.
+    #[track_caller]
+    pub fn await_value(&self, sql: &str) -> String {
+        let mut value = String::new();
+        until(sql, || {
+            value = Session::open(self.port, "postgres", "postgres")
+                .and_then(|mut session| session.try_sql(sql))
+                .unwrap_or_default();
+            !value.is_empty()
+        });
+        value
+    }
+
+    #[track_caller]
+    pub fn await_true(&self, sql: &str) {
+        self.await_value(&format!("SELECT 1 WHERE ({sql})"));
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = self.log();
+            let tail: Vec<_> = log.lines().rev().take(25).collect();
+            eprintln!(
+                "--- end of the log of port {}\n{}",
+                self.port,
+                tail.into_iter().rev().collect::<Vec<_>>().join("\n")
+            );
+        }
+        self.thaw();
+        self.end(Signal::SIGQUIT);
+    }
+}
+
+/// The password comes from the servers' passfile.
+pub fn conninfo(port: u16) -> String {
+    format!("host=127.0.0.1 port={port} dbname=postgres user=postgres")
+}
+
+fn initdb(bindir: &Path) -> PathBuf {
+    let data = sandbox::folder().keep().join("template");
+    let options = [
+        "--username=postgres",
+        "--auth=password",
+        "--encoding=UTF8",
+        "--locale=C.UTF-8",
+        "--data-checksums",
+        "--no-sync",
+    ];
+    run(command(bindir.join("initdb")).args(options).arg("--pwfile").arg(sandbox::password_file()).arg(&data));
+    data
+}
+
+/// The `faketime` program knows where its library is.
+fn libfaketime() -> &'static str {
+    static PATH: LazyLock<String> =
+        LazyLock::new(|| run(Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])));
+    &PATH
+}

@@ -1,0 +1,71 @@
+//! One connection, with results as text.
+
+use crate::sandbox::PASSWORD;
+use postgres::{NoTls, SimpleQueryMessage};
+use std::time::Duration;
+
+pub struct Session(pub postgres::Client);
+
+/// An error from the server, as "SQLSTATE: message hint".
+#[derive(Debug)]
+pub struct Refusal(pub String);
+
+impl From<postgres::Error> for Refusal {
+    fn from(error: postgres::Error) -> Refusal {
+        Refusal(match error.as_db_error() {
+            Some(error) => format!("{}: {} {}", error.code().code(), error.message(), error.hint().unwrap_or("")),
+            None => format!("lost: {error}"),
+        })
+    }
+}
+
+impl Refusal {
+    #[track_caller]
+    pub fn says(self, part: &str) -> Refusal {
+        assert!(self.0.contains(part), "expected {part:?} in {:?}", self.0);
+        self
+    }
+}
+
+impl Session {
+    pub fn open(port: u16, database: &str, user: &str) -> Result<Session, Refusal> {
+        let mut config = postgres::Config::new();
+        config.host("127.0.0.1").port(port).dbname(database).user(user).password(&*PASSWORD);
+        Ok(Session(config.connect_timeout(Duration::from_secs(10)).connect(NoTls)?))
+    }
+
+    /// All rows, a line each, with `|` between the columns.
+    pub fn try_sql(&mut self, sql: &str) -> Result<String, Refusal> {
+        let rows = self.0.simple_query(sql)?.into_iter().filter_map(|message| match message {
+            SimpleQueryMessage::Row(row) => {
+                Some((0..row.len()).map(|i| row.get(i).unwrap_or("")).collect::<Vec<_>>().join("|"))
+            }
+            _ => None,
+        });
+        Ok(rows.collect::<Vec<_>>().join("\n"))
+    }
+
+    #[track_caller]
+    pub fn sql(&mut self, sql: &str) -> String {
+        match self.try_sql(sql) {
+            Ok(rows) => rows,
+            Err(Refusal(error)) => panic!("{sql}\n{error}"),
+        }
+    }
+
+    #[track_caller]
+    pub fn number(&mut self, sql: &str) -> i64 {
+        self.sql(sql).parse().unwrap()
+    }
+
+    #[track_caller]
+    pub fn refusal(&mut self, sql: &str) -> Refusal {
+        self.try_sql(sql).expect_err(sql)
+    }
+
+    /// The values of `count` calls, in the order of the calls.
+    pub fn draw(&mut self, call: &str, count: usize) -> Result<Vec<i64>, Refusal> {
+        let rows = self.0.query_typed(&format!("SELECT ARRAY(SELECT {call} FROM generate_series(1, {count}))"), &[])?;
+        Ok(rows[0].get(0))
+    }
+}
