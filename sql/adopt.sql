@@ -177,5 +177,3 @@ BEGIN
     RETURN new_default;
 END $$;
 COMMENT ON FUNCTION idgen_adopt IS 'Moves a column to a generator, starting above its keys and its old sequence, and returns the new default';
-
-REVOKE ALL ON FUNCTION idgen_adopt, idgen.describe_tag, idgen.snowflake_advance FROM PUBLIC;

@@ -55,6 +55,3 @@ CREATE FUNCTION idgen.entry(n idgen.nodes) RETURNS json STABLE
 RETURN json_build_object('node', n.node, 'name', n.name, 'holder', n.holder, 'pinned', n.pinned,
     'from', idgen.to_unix(n.lease_from), 'until', idgen.to_unix(n.lease_until), 'renewed', idgen.to_unix(n.renewed_at));
 COMMENT ON FUNCTION idgen.entry IS 'Internal: a row of idgen.nodes as the lease logic reads it';
-
-GRANT EXECUTE ON ROUTINE idgen.exchange, idgen.confirm TO PUBLIC;
-REVOKE ALL ON FUNCTION idgen.serve, idgen.unpin FROM PUBLIC;

@@ -9,7 +9,6 @@ BEGIN
             HINT = 'Its owner could replace the counters. Install the extension in another schema.';
     END IF;
 END $$;
-GRANT USAGE ON SCHEMA idgen TO PUBLIC;
 COMMENT ON SCHEMA idgen IS 'Catalog, counters and internal functions of the idgen extension';
 
 CREATE FUNCTION idgen.counter_name(tag text) RETURNS name STABLE STRICT
@@ -81,10 +80,10 @@ BEGIN
         CREATE SEQUENCE IF NOT EXISTS idgen.%1$I MINVALUE 0;
         ALTER SEQUENCE idgen.%1$I OWNER TO %2$s;
         ALTER SEQUENCE idgen.%1$I OWNED BY idgen.segments.counter;
+        SELECT idgen.revoke_all('pg_class'::regclass, 'idgen.%1$I'::regclass);
         GRANT SELECT ON SEQUENCE idgen.%1$I TO pg_database_owner;
         COMMENT ON SEQUENCE idgen.%1$I IS 'The highest value granted for a tag in idgen.segments'
     $sql$, counter, (SELECT relowner::regrole FROM pg_class WHERE oid = 'idgen.segments'::regclass));
-    PERFORM idgen.revoke_default_grants(format('idgen.%I', counter)::regclass);
 END $$;
 COMMENT ON FUNCTION idgen.attach_counter IS 'Internal: creates a counter, or ties a restored one to the catalog';
 
@@ -94,21 +93,24 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION idgen.drop_counter IS 'Internal: drops a counter';
 
--- ALTER DEFAULT PRIVILEGES must not hand the keys or the counters to an application's role.
-CREATE FUNCTION idgen.revoke_default_grants(relation regclass) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION idgen.revoke_all(catalog oid, object oid) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    role text;
+    statement text;
 BEGIN
-    FOR role IN
-        SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
-        FROM pg_class, aclexplode(relacl)
-        WHERE oid = relation AND grantee NOT IN (relowner, 'pg_database_owner'::regrole)
-          AND (relkind <> 'S' OR privilege_type <> 'SELECT')
+    FOR statement IN
+        SELECT DISTINCT format('REVOKE ALL ON %s FROM %s CASCADE', name, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+        FROM (
+            SELECT tableoid, oid, oid::regclass::text, relowner, relacl FROM pg_class
+            UNION ALL SELECT tableoid, oid, 'ROUTINE ' || oid::regprocedure, proowner, proacl FROM pg_proc
+            UNION ALL SELECT tableoid, oid, 'SCHEMA ' || oid::regnamespace, nspowner, nspacl FROM pg_namespace
+        ) o (classid, objid, name, owner, acl), aclexplode(acl)
+        WHERE classid = catalog AND objid = object AND grantee <> owner
     LOOP
-        EXECUTE format('REVOKE ALL ON %s FROM %s', relation, role);
+        EXECUTE statement;
     END LOOP;
 END $$;
-COMMENT ON FUNCTION idgen.revoke_default_grants IS 'Internal: takes back what default privileges granted on a table or counter';
+COMMENT ON FUNCTION idgen.revoke_all IS 'Internal: takes back whatever default privileges granted on an object';
 
 CREATE FUNCTION idgen.is_own_write() RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'is_own_write_wrapper';
 COMMENT ON FUNCTION idgen.is_own_write IS 'Internal: whether idgen itself is running the current statement';
@@ -146,14 +148,8 @@ BEGIN
         ('idgen.mark', NULL)
     LOOP
         PERFORM pg_catalog.pg_extension_config_dump(relation::regclass, '');
-        PERFORM idgen.revoke_default_grants(relation::regclass);
-        -- A database's owner can dump it.
-        EXECUTE pg_catalog.format('GRANT SELECT ON %s TO pg_database_owner', relation);
         CONTINUE WHEN hint IS NULL;
         EXECUTE pg_catalog.format('CREATE TRIGGER refuse_edit BEFORE UPDATE OR DELETE OR TRUNCATE ON %s
             FOR EACH STATEMENT WHEN (NOT idgen.is_own_write()) EXECUTE FUNCTION idgen.refuse_edit(%L)', relation, hint);
     END LOOP;
 END $$;
-
-GRANT SELECT ON idgen.segments, idgen.nodes TO pg_monitor;
-REVOKE ALL ON FUNCTION idgen.attach_counter, idgen.drop_counter, idgen.revoke_default_grants, idgen.restore_tag FROM PUBLIC;

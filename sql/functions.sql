@@ -116,11 +116,3 @@ SELECT * FROM json_to_recordset(idgen.tags_json()) AS t (
     values_left bigint, current_step bigint, grants bigint, waits bigint
 );
 COMMENT ON VIEW idgen.segment_status IS 'Each tag''s highest granted value, and its state in memory';
-
--- Whoever may insert needs the generators, whatever ALTER DEFAULT PRIVILEGES says.
-GRANT EXECUTE ON FUNCTION snowflake_next, segment_next, uuid7_next, ulid_next,
-    base62_encode(bigint), base62_encode(bigint, integer) TO PUBLIC;
-REVOKE ALL ON FUNCTION segment_create, segment_alter, segment_advance, segment_drop,
-    opaque_create, opaque_encode, opaque_decode, idgen.forget_mark, idgen.tags_json, idgen_status FROM PUBLIC;
-GRANT EXECUTE ON FUNCTION idgen.tags_json, idgen_status TO pg_monitor, pg_database_owner;
-GRANT SELECT ON idgen.segment_status TO pg_monitor, pg_database_owner;

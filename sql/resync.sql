@@ -88,5 +88,3 @@ BEGIN
     END LOOP;
 END $$;
 COMMENT ON FUNCTION idgen_resync IS 'Raises every generator above the keys in the columns that default to it, and returns what it changed';
-
-REVOKE ALL ON FUNCTION idgen_resync FROM PUBLIC;

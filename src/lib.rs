@@ -21,6 +21,7 @@ extension_sql_file!("../sql/functions.sql", name = "functions", requires = ["cat
 extension_sql_file!("../sql/allocator.sql", name = "allocator", requires = ["functions"]);
 extension_sql_file!("../sql/adopt.sql", name = "adopt", requires = ["allocator"]);
 extension_sql_file!("../sql/resync.sql", name = "resync", requires = ["adopt"]);
+extension_sql_file!("../sql/rights.sql", name = "rights", requires = ["resync"]);
 
 /// Without preloading there is nothing to set up: base62, UUIDs and ULIDs work as they are.
 #[pg_guard]

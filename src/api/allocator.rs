@@ -1,26 +1,28 @@
-use crate::error::Result;
+use super::Reported;
 use crate::grant::{registry, requests, shared};
 use crate::logic::protocol::to_json;
 use crate::pg::{process, spi};
 use pgrx::pg_extern;
 
 #[pg_extern(sql = false)]
-fn serve(protocol: i32, request: &[u8]) -> Result<Vec<u8>> {
+fn serve(protocol: i32, request: &[u8]) -> Reported<Vec<u8>> {
     process::require_writable(c"idgen.serve()");
-    requests::serve(protocol, request).map(|reply| to_json(&reply).into_bytes())
+    let reply = requests::serve(protocol, request)?;
+    Ok(to_json(&reply).into_bytes())
 }
 
 #[pg_extern(sql = false)]
-fn confirm() -> Result<()> {
+fn confirm() -> Reported<()> {
     process::require_writable(c"idgen.confirm()");
-    requests::confirm()
+    requests::confirm()?;
+    Ok(())
 }
 
 #[pg_extern(sql = false)]
-fn unpin(node: i32) -> Result<bool> {
+fn unpin(node: i32) -> Reported<bool> {
     process::require_writable(c"idgen.unpin()");
     shared::shared()?;
-    registry::unpin(node)
+    Ok(registry::unpin(node)?)
 }
 
 #[pg_extern(sql = false)]

@@ -1,4 +1,4 @@
-use super::required;
+use super::{Reported, required};
 use crate::error::Result;
 use crate::logic::base62::{self, Encoded};
 use crate::pg::call::{self, Call, row_function};
@@ -13,6 +13,6 @@ fn base62_encode(call: Call) -> Result<Datum> {
 }
 
 #[pg_extern(sql = false)]
-fn base62_decode(code: &[u8]) -> Result<i64> {
-    base62::decode(&text::decode_at_most("base62 text", code, base62::MAX_WIDTH)?)
+fn base62_decode(code: &[u8]) -> Reported<i64> {
+    Ok(base62::decode(&text::decode_at_most("base62 text", code, base62::MAX_WIDTH)?)?)
 }

@@ -15,6 +15,9 @@ use crate::error::{Error, Result};
 use crate::pg::clock;
 use pgrx::datum::TimestampWithTimeZone;
 
+/// `#[pg_extern]` keeps the SQLSTATE and hint of this error type alone.
+type Reported<T> = Result<T, pgrx::pg_sys::panic::ErrorReport>;
+
 fn required<T>(what: &'static str, value: Option<T>) -> Result<T> {
     value.ok_or(Error::Null(what))
 }

@@ -1,4 +1,4 @@
-use super::required;
+use super::{Reported, required};
 use crate::error::Result;
 use crate::grant::{requests, segments};
 use crate::logic::block::Steps;
@@ -36,35 +36,38 @@ fn segment_create(
     step: Option<i64>,
     max_step: Option<i64>,
     if_not_exists: Option<bool>,
-) -> Result<bool> {
+) -> Reported<bool> {
     process::require_writable(c"segment_create()");
     let steps = Steps { step: required("step", step)?, max_step: required("max_step", max_step)? };
     let (start, if_not_exists) = (required("start", start)?, required("if_not_exists", if_not_exists)?);
-    changes(Request::Create { tag: name(tag)?, start, steps, if_not_exists })
+    Ok(changes(Request::Create { tag: name(tag)?, start, steps, if_not_exists })?)
 }
 
 #[pg_extern(sql = false)]
-fn segment_alter(tag: Option<&[u8]>, step: Option<i64>, max_step: Option<i64>) -> Result<()> {
+fn segment_alter(tag: Option<&[u8]>, step: Option<i64>, max_step: Option<i64>) -> Reported<()> {
     process::require_writable(c"segment_alter()");
-    changes(Request::Alter { tag: name(tag)?, step, max_step }).map(drop)
+    changes(Request::Alter { tag: name(tag)?, step, max_step })?;
+    Ok(())
 }
 
 #[pg_extern(sql = false)]
-fn segment_advance(tag: Option<&[u8]>, past: Option<i64>) -> Result<bool> {
+fn segment_advance(tag: Option<&[u8]>, past: Option<i64>) -> Reported<bool> {
     process::require_writable(c"segment_advance()");
-    changes(Request::Advance { tag: name(tag)?, past: required("past", past)? })
+    Ok(changes(Request::Advance { tag: name(tag)?, past: required("past", past)? })?)
 }
 
 #[pg_extern(sql = false)]
-fn segment_drop(tag: Option<&[u8]>) -> Result<()> {
+fn segment_drop(tag: Option<&[u8]>) -> Reported<()> {
     process::require_writable(c"segment_drop()");
-    changes(Request::Drop { tag: name(tag)? }).map(drop)
+    changes(Request::Drop { tag: name(tag)? })?;
+    Ok(())
 }
 
 #[pg_extern(sql = false)]
-fn describe_tag(tag: Option<&[u8]>) -> Result<JsonB> {
+fn describe_tag(tag: Option<&[u8]>) -> Reported<JsonB> {
     process::require_writable(c"describe_tag()");
-    requests::submit(&Request::Describe { tag: name(tag)? }).map(|reply| JsonB(serde_json::json!(reply)["tag"].take()))
+    let reply = requests::submit(&Request::Describe { tag: name(tag)? })?;
+    Ok(JsonB(serde_json::json!(reply)["tag"].take()))
 }
 
 fn name(tag: Option<&[u8]>) -> Result<Name> {

@@ -1,4 +1,4 @@
-use super::{required, timestamp};
+use super::{Reported, required, timestamp};
 use crate::error::{Error, Result};
 use crate::grant::{record, snowflakes};
 use crate::logic::layout::Layout;
@@ -15,22 +15,22 @@ fn snowflake_next(_: Call) -> Result<Datum> {
 }
 
 #[pg_extern(sql = false)]
-fn snowflake_time(id: i64) -> Result<TimestampWithTimeZone> {
-    timestamp(record::layout()?.decode(id)?.time, id)
+fn snowflake_time(id: i64) -> Reported<TimestampWithTimeZone> {
+    Ok(timestamp(record::layout()?.decode(id)?.time, id)?)
 }
 
 #[pg_extern(sql = false)]
-fn snowflake_node(id: i64) -> Result<i32> {
+fn snowflake_node(id: i64) -> Reported<i32> {
     Ok(record::layout()?.decode(id)?.node as i32)
 }
 
 #[pg_extern(sql = false)]
-fn snowflake_sequence(id: i64) -> Result<i32> {
+fn snowflake_sequence(id: i64) -> Reported<i32> {
     Ok(record::layout()?.decode(id)?.sequence as i32)
 }
 
 #[pg_extern(sql = false)]
-fn snowflake_floor(at: TimestampWithTimeZone) -> Result<i64> {
+fn snowflake_floor(at: TimestampWithTimeZone) -> Reported<i64> {
     Ok(record::layout()?.floor(clock::from_timestamptz(at.into_inner())))
 }
 
@@ -46,19 +46,20 @@ fn snowflake_decode(call: Call) -> Result<Datum> {
 }
 
 #[pg_extern(sql = false)]
-fn snowflake_advance(past: i64) -> Result<bool> {
+fn snowflake_advance(past: i64) -> Reported<bool> {
     process::require_writable(c"snowflake_advance()");
-    snowflakes::advance(past)
+    Ok(snowflakes::advance(past)?)
 }
 
 #[pg_extern(sql = false)]
-fn snowflake_reach(lead: i64) -> Result<i64> {
+fn snowflake_reach(lead: i64) -> Reported<i64> {
     process::require_writable(c"snowflake_reach()");
-    snowflakes::reach(lead)
+    Ok(snowflakes::reach(lead)?)
 }
 
 #[pg_extern(sql = false)]
-fn forget_mark() -> Result<()> {
+fn forget_mark() -> Reported<()> {
     process::require_writable(c"forget_mark()");
-    snowflakes::forget_mark()
+    snowflakes::forget_mark()?;
+    Ok(())
 }

@@ -1,4 +1,4 @@
-use super::timestamp;
+use super::{Reported, timestamp};
 use crate::error::Result;
 use crate::grant::shared;
 use crate::logic::sortable::{self, Stamp};
@@ -23,8 +23,8 @@ fn uuid7_next(_: Call) -> Result<Datum> {
 }
 
 #[pg_extern(sql = false)]
-fn uuid7_time(id: pgrx::Uuid) -> Result<TimestampWithTimeZone> {
-    timestamp(sortable::uuid_time(uuid::Uuid::from_bytes(*id.as_bytes()))?, id)
+fn uuid7_time(id: pgrx::Uuid) -> Reported<TimestampWithTimeZone> {
+    Ok(timestamp(sortable::uuid_time(uuid::Uuid::from_bytes(*id.as_bytes()))?, id)?)
 }
 
 row_function!(ulid_next);
@@ -36,13 +36,13 @@ fn ulid_next(_: Call) -> Result<Datum> {
 }
 
 #[pg_extern(sql = false)]
-fn ulid_time(id: &[u8]) -> Result<TimestampWithTimeZone> {
+fn ulid_time(id: &[u8]) -> Reported<TimestampWithTimeZone> {
     let ulid = parse(id)?;
-    timestamp(ulid.timestamp_ms() as i64, ulid)
+    Ok(timestamp(ulid.timestamp_ms() as i64, ulid)?)
 }
 
 #[pg_extern(sql = false)]
-fn ulid_to_uuid(id: &[u8]) -> Result<pgrx::Uuid> {
+fn ulid_to_uuid(id: &[u8]) -> Reported<pgrx::Uuid> {
     Ok(pgrx::Uuid::from_bytes(parse(id)?.to_bytes()))
 }
 

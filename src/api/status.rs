@@ -1,15 +1,17 @@
-use crate::error::Result;
+use super::Reported;
 use crate::grant::status;
 use crate::logic::protocol::to_json;
 use crate::pg::text;
 use pgrx::{JsonB, pg_extern};
 
 #[pg_extern(sql = false)]
-fn idgen_status() -> Result<JsonB> {
-    status::server().map(|status| JsonB(serde_json::json!(status)))
+fn idgen_status() -> Reported<JsonB> {
+    let status = status::server()?;
+    Ok(JsonB(serde_json::json!(status)))
 }
 
 #[pg_extern(sql = false)]
-fn tags_json() -> Result<Vec<u8>> {
-    status::tags().map(|tags| text::encode(&to_json(&tags)))
+fn tags_json() -> Reported<Vec<u8>> {
+    let tags = status::tags()?;
+    Ok(text::encode(&to_json(&tags)))
 }

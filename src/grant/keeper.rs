@@ -6,7 +6,7 @@ use crate::logic::layout::Layout;
 use crate::logic::lease::{self, Lease};
 use crate::logic::mark::{self, Stamped};
 use crate::logic::name::clip;
-use crate::pg::{clock, origin, wal};
+use crate::pg::{origin, wal};
 use crate::settings;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -62,7 +62,8 @@ impl Keeper {
             return;
         }
         let Some(lease) = self.lease else { return };
-        let (now, reached) = (clock::wall(), self.reached());
+        // The time that callers want to issue at.
+        let (now, reached) = (self.shared.clock.seen.load(SeqCst), self.reached());
         // A clock that leaps past the lease, or past the time field, must not drag the mark along.
         let target = mark::target(now, reached).min(lease.until.saturating_add(mark::LEAD));
         if !mark::is_due(self.mark, now, reached) || target <= self.mark || now >= self.layout.end() {

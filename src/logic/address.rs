@@ -12,8 +12,9 @@ impl Address {
     /// has spilled part of the password into options that errors quote.
     pub fn new(conninfo: &str, options: &[(String, String)]) -> Option<Address> {
         let is_uri = ["postgresql://", "postgres://"].iter().any(|scheme| conninfo.starts_with(scheme));
-        let path = conninfo.split('?').next().unwrap_or_default();
-        if is_uri && path.rsplit_once('@').is_some_and(|(credentials, _)| credentials.matches(['@', '/']).count() > 2) {
+        let spilled =
+            |(keyword, value): &(String, String)| SHOWN.contains(&keyword.as_str()) && value.rfind('@') > Some(0);
+        if is_uri && options.iter().any(spilled) {
             return None;
         }
         let shown = options.iter().filter(|(keyword, _)| SHOWN.contains(&keyword.as_str()));

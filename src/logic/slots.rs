@@ -72,8 +72,8 @@ pub struct Slot {
     spare: Option<(Block, u64)>,
     granted_at: u64,
     awaited_until: u64,
-    /// Where the window stood when eviction last looked.
-    swept_at: Option<i64>,
+    /// Where eviction last saw the window, and the newest ticket when it first saw it there.
+    last_seen: (i64, u64),
 }
 
 impl Slot {
@@ -90,7 +90,7 @@ impl Slot {
             spare: None,
             granted_at: 0,
             awaited_until: 0,
-            swept_at: None,
+            last_seen: (0, ticket),
         }
     }
 }
@@ -190,12 +190,11 @@ pub struct Table<'a> {
     slots: &'a mut [Option<Slot>],
     windows: &'a [Window],
     last_ticket: u64,
-    hand: usize,
 }
 
 impl<'a> Table<'a> {
     pub fn new(slots: &'a mut [Option<Slot>], windows: &'a [Window]) -> Self {
-        Table { slots, windows, last_ticket: 0, hand: 0 }
+        Table { slots, windows, last_ticket: 0 }
     }
 
     pub fn get(&mut self, handle: Handle) -> Option<Buffer<'_>> {
@@ -237,16 +236,17 @@ impl<'a> Table<'a> {
         self.last_ticket = ticket;
     }
 
-    /// A clock sweep: the first slot that served nothing since the hand last passed, or, if all
-    /// keep serving, the next one.
+    /// The slot that has gone the most evictions without serving. Callers leave no trace but the
+    /// window's position, so that is what is compared.
     fn victim(&mut self, now: u64) -> Option<usize> {
-        let count = self.slots.len();
-        (0..2 * count).find_map(|turn| {
-            self.hand = (self.hand + 1) % count;
-            let slot = self.slots[self.hand].as_mut()?;
-            let position = Some(self.windows[self.hand].remaining().after);
-            let idle = std::mem::replace(&mut slot.swept_at, position) == position;
-            (slot.awaited_until <= now && (idle || turn >= count)).then_some(self.hand)
-        })
+        let eviction = self.last_ticket;
+        let candidates = self.iter().filter_map(|(handle, Buffer { slot, window })| {
+            let position = window.remaining().after;
+            if slot.last_seen.0 != position {
+                slot.last_seen = (position, eviction + 1);
+            }
+            (slot.awaited_until <= now).then_some((slot.last_seen.1, handle.index))
+        });
+        candidates.min().map(|(_, index)| index)
     }
 }

@@ -71,8 +71,9 @@ impl<W: Word> Generator<W> {
             if word & CLOSED != 0 {
                 return Err(Stall::Ungranted);
             }
-            let next = successor(layout, policy, layout.unpack(word), at)?;
-            let borrows = next.time > at.now && next.sequence == 0;
+            let last = layout.unpack(word);
+            let next = successor(layout, policy, last, at)?;
+            let borrows = next.time > at.now.max(last.time);
             if borrows && self.repaid_at.get() >= at.monotonic + BURST as u64 {
                 return Err(Stall::Paced);
             }
@@ -135,18 +136,17 @@ fn spent(layout: Layout, word: u64) -> u64 {
 }
 
 fn successor(layout: Layout, policy: Policy, last: Parts, at: Moment) -> Result<Parts, Stall> {
-    let left = layout.max_sequence() - last.sequence;
+    let full = last.sequence == layout.max_sequence();
     if at.now > last.time {
         // A random start spreads a quiet table over `id % n`; a busy one needs the whole range.
-        let busy = left == 0 && at.now == last.time + 1;
+        let busy = full && at.now == last.time + 1;
         Ok(Parts { time: at.now, sequence: if busy { 0 } else { at.random & layout.max_sequence() }, ..last })
-    } else if policy == Policy::Wait && (at.now < last.time || left == 0) {
+    } else if policy == Policy::Wait && (at.now < last.time || full) {
         Err(Stall::Ahead)
-    } else if left == 0 {
-        Ok(Parts { time: last.time + 1, sequence: 0, ..last })
     } else {
         // While the clock is behind no millisecond starts, so small random strides do the spreading.
-        let stride = if at.now < last.time { 1 + (at.random & 3) } else { 1 };
-        Ok(Parts { sequence: last.sequence + stride.min(left), ..last })
+        let sequence = last.sequence + if at.now < last.time { 1 + (at.random & 1) } else { 1 };
+        let carry = i64::from(sequence > layout.max_sequence());
+        Ok(Parts { time: last.time + carry, sequence: sequence & layout.max_sequence(), ..last })
     }
 }

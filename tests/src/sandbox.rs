@@ -25,6 +25,18 @@ static HOME: LazyLock<PathBuf> = LazyLock::new(|| {
     home
 });
 
+/// The LD_PRELOAD for a fake clock. libfaketime stops faking during `select`, and PostgreSQL 15
+/// forks workers from a signal handler inside that call, so a shim takes `select` away from it.
+pub static FAKETIME: LazyLock<String> = LazyLock::new(|| {
+    let (source, shim) = (HOME.join("select.c"), HOME.join("select.so"));
+    write(
+        &source,
+        "int __select(); int select(int n, void *r, void *w, void *e, void *t) { return __select(n, r, w, e, t); }",
+    );
+    run(command("cc").args(["-std=c99", "-shared", "-fPIC", "-o"]).args([&shim, &source]));
+    format!("{} {}", shim.display(), run(Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])))
+});
+
 fn variable(name: &str) -> PathBuf {
     std::env::var_os(name).expect("run this through make, which sets up the sandbox").into()
 }

@@ -27,8 +27,9 @@ shared_buffers = 32MB
 dynamic_shared_memory_type = mmap
 fsync = off
 jit = off
+statement_timeout = 100s
 timezone = 'UTC'
-max_prepared_transactions = 10
+max_prepared_transactions = 100
 wal_keep_size = 256MB
 wal_retrieve_retry_interval = 100ms
 ";
@@ -156,7 +157,7 @@ impl Server {
         let mut postgres = command(self.bindir.join("postgres"));
         postgres.arg("-D").arg(self.data()).stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).process_group(0);
         if self.configuration().contains(FAKE_CLOCK) {
-            postgres.env("LD_PRELOAD", libfaketime()).env("FAKETIME_TIMESTAMP_FILE", self.file("clock"));
+            postgres.env("LD_PRELOAD", &*sandbox::FAKETIME).env("FAKETIME_TIMESTAMP_FILE", self.file("clock"));
             postgres.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
         }
         postgres.spawn().unwrap()
@@ -341,11 +342,4 @@ fn initdb(bindir: &Path) -> PathBuf {
     ];
     run(command(bindir.join("initdb")).args(options).arg("--pwfile").arg(sandbox::password_file()).arg(&data));
     data
-}
-
-/// The `faketime` program knows where its library is.
-fn libfaketime() -> &'static str {
-    static PATH: LazyLock<String> =
-        LazyLock::new(|| run(Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])));
-    &PATH
 }

@@ -1,0 +1,102 @@
+use crate::error::Failure;
+use crate::logic::address::Address;
+use crate::logic::epoch;
+use crate::logic::mailbox::{Letter, Mailbox};
+use crate::logic::name::clip;
+use crate::logic::protocol::{Reply, Request};
+
+#[test]
+fn an_epoch_can_be_spelt_in_many_ways() {
+    let spellings = [
+        "2026-01-01",
+        " 2026-01-01 ",
+        "2026-1-1",
+        "2026/01/01",
+        "2026.01.01",
+        "2026年1月1日",
+        "1 January 2026",
+        "Jan 1, 2026",
+        "JANUARY 1 2026 00:00",
+        "2026-01-01 00:00:00",
+        "2026-01-01 00:00:00+00",
+        "2026-01-01T00:00:00.000Z",
+        "2026-01-01t00:00:00z",
+        "2026-01-01 00:00:00 utc",
+        "2026-01-01 UTC",
+        "2026-01-01 08:00:00+08",
+        "2026-01-01 05:30 +05:30",
+        "2025-12-31 19:00:00 -0500",
+        "2026-01-01 08:00 Asia/Shanghai",
+        "2026-01-01T09:00[Asia/Tokyo]",
+        "1767225600000",
+    ];
+    for text in spellings {
+        assert_eq!(epoch::parse(text), Ok(1_767_225_600_000), "{text}");
+    }
+    assert_eq!(epoch::parse("0"), Ok(0));
+}
+
+#[test]
+fn a_doubtful_epoch_is_refused() {
+    let doubtful = [
+        "",
+        "today",
+        "01/02/2026",
+        "01/02/03",
+        "26-01-02",
+        "1.2.26",
+        "Jan 1 26",
+        "20260101",
+        "1767225600",
+        "-1",
+        "1969-12-31",
+        "2026-02-30",
+        "2026-01-01 Mars/Base",
+        "2026-01-01 00:00 CST",
+        "1767225600000000",
+    ];
+    for text in doubtful {
+        assert!(epoch::parse(text).is_err(), "{text}: {:?}", epoch::parse(text));
+    }
+}
+
+#[test]
+fn an_address_shows_no_password() {
+    let options = [("password", "s3 cret"), ("host", "db"), ("user", "u"), ("port", "password=x")]
+        .map(|(k, v)| (k.into(), v.into()));
+    let address = Address::new("", &options).unwrap();
+    assert_eq!(address.label, "host=db port=password=***");
+    assert_eq!(address.redact("failed:\n\t\"s3 cret\""), "failed: \"***\"");
+}
+
+#[test]
+fn a_uri_whose_password_spills_is_refused() {
+    let accepts = |uri, keyword: &str, value: &str| Address::new(uri, &[(keyword.into(), value.into())]).is_some();
+    assert!(!accepts("postgresql://u:pa@ss@db/x", "host", "ss@db"));
+    assert!(!accepts("postgres://u:pa/ss@db/x", "dbname", "ss@db/x"));
+    assert!(accepts("postgresql://db/x?user=a@b", "user", "a@b"));
+    assert!(accepts("dbname=a@b", "dbname", "a@b"));
+}
+
+#[test]
+fn the_longest_request_and_reply_fit_a_letter() {
+    let request = Request::Drop { tag: clip(&"\u{1}".repeat(300)) };
+    let mut mailbox = Mailbox::default();
+    mailbox.post(&request, 0, 10).unwrap();
+    let mut collected = Vec::new();
+    mailbox.collect(0, |_, request| (collected.push(request), true).1);
+    assert_eq!(collected, [request]);
+
+    let failure = Failure { sqlstate: "42704".into(), message: "\u{1}".repeat(9000), hint: None };
+    let Reply::Failed(cut) = Letter::from_reply(&Reply::Failed(failure)).read() else { panic!() };
+    assert_eq!((cut.sqlstate.as_str(), cut.message.len()), ("42704", 512));
+}
+
+#[test]
+fn a_late_reply_does_not_reach_the_next_sender() {
+    let (request, mut mailbox) = (Request::Hello { since: 0 }, Mailbox::default());
+    let numbers: Vec<_> = std::iter::from_fn(|| mailbox.post(&request, 0, 10)).collect();
+    let next = mailbox.post(&request, 11, 20).expect("the first senders have given up");
+    numbers.into_iter().for_each(|number| mailbox.answer(number, &Reply::Done(true)));
+    assert_eq!(mailbox.reply(next), None);
+}

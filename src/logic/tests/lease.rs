@@ -1,0 +1,74 @@
+use super::{LAYOUT, T};
+use crate::error::Error;
+use crate::logic::layout::Layout;
+use crate::logic::lease::{self, Allocator, Claim, PIN_SILENCE};
+use uuid::Uuid;
+
+const MINUTE: i64 = 60_000;
+const ALLOCATOR: Allocator = Allocator { now: T, layout: LAYOUT, lease_time: MINUTE, own: Some(1), lost_until: 0 };
+
+fn claim(holder: u128, pin: Option<u32>) -> Claim {
+    Claim {
+        holder: Uuid::from_u128(holder),
+        name: format!("m{holder}"),
+        pin,
+        layout: LAYOUT,
+        lease_time: MINUTE,
+        clock: T,
+        reached: 0,
+    }
+}
+
+fn later(by: i64) -> Allocator {
+    Allocator { now: T + by, ..ALLOCATOR }
+}
+
+#[test]
+fn a_number_is_recycled_only_after_its_lease() {
+    let first = [ALLOCATOR.assign(&[], &claim(1, None)).unwrap()];
+    assert_eq!(first[0].lease.node, 2, "0 and the allocator's own number are never leased");
+    assert_eq!(later(MINUTE - 1).assign(&first, &claim(2, None)).unwrap().lease.node, 3);
+    assert_eq!(later(MINUTE).assign(&first, &claim(2, None)).unwrap().lease.node, 2);
+    let released = [lease::release(first[0].clone(), T + 5)];
+    assert_eq!(later(6).assign(&released, &claim(2, None)).unwrap().lease.node, 2);
+    assert_eq!(ALLOCATOR.renew(&released[0], &claim(1, None)), None);
+}
+
+#[test]
+fn a_pin_passes_only_when_its_holder_is_silent_and_then_starts_after_it() {
+    let held = [ALLOCATOR.assign(&[], &claim(1, Some(2))).unwrap()];
+    assert_eq!(later(1).assign(&held, &claim(2, Some(2))), Err(Error::NodeHeld { node: 2, holder: "m1".into() }));
+    assert_eq!(later(PIN_SILENCE).assign(&held, &claim(2, Some(2))).unwrap().lease.from, T + MINUTE);
+    assert_eq!(later(9 * MINUTE).assign(&held, &claim(2, None)).unwrap().lease.node, 3);
+    assert!(matches!(ALLOCATOR.assign(&[], &claim(2, Some(1))), Err(Error::NodeHeld { .. })));
+}
+
+#[test]
+fn a_crash_loop_does_not_push_a_pin_ever_further_ahead() {
+    let mut entry = ALLOCATOR.assign(&[], &claim(0, Some(2))).unwrap();
+    for crash in 1..100 {
+        let allocator = later(crash * PIN_SILENCE);
+        entry = allocator.assign(&[entry], &claim(crash as u128, Some(2))).unwrap();
+        assert!(entry.lease.until <= allocator.now + MINUTE + PIN_SILENCE);
+    }
+}
+
+#[test]
+fn a_wild_member_cannot_stretch_its_lease() {
+    let wild = Claim { lease_time: i64::MAX, reached: i64::MAX, ..claim(1, None) };
+    assert!(ALLOCATOR.assign(&[], &wild).unwrap().lease.until < T + 2 * MINUTE);
+    assert!(matches!(ALLOCATOR.admit(&Claim { clock: T + MINUTE, ..claim(1, None) }), Err(Error::ClockSkew { .. })));
+    let other = Claim { layout: Layout { node_bits: 9, ..LAYOUT }, ..claim(1, None) };
+    assert!(matches!(ALLOCATOR.admit(&other), Err(Error::LayoutMismatch { .. })));
+}
+
+#[test]
+fn a_failover_extends_leases_and_holds_back_numbers() {
+    let known = [ALLOCATOR.assign(&[], &claim(1, None)).unwrap()];
+    let mut promoted = later(10);
+    let registry = promoted.cover_lost_history(&known, 3);
+    assert!(registry[0].lease.until >= T + 2 * MINUTE && registry[0].holder == known[0].holder);
+    assert_eq!(promoted.assign(&registry, &claim(2, None)).unwrap().lease.node, 6);
+    assert!(promoted.assign(&registry, &claim(2, Some(900))).unwrap().lease.from > T + MINUTE);
+    assert_eq!(later(10).cover_lost_history(&known, 0), []);
+}

@@ -1,0 +1,115 @@
+use super::seeded;
+use crate::logic::block::{Block, Steps, adapt};
+use crate::logic::name::clip;
+use crate::logic::slots::{Draw, Key, Table};
+use crate::logic::window::{Taken, Window};
+use proptest::prelude::*;
+
+fn with_table<R>(size: usize, test: impl FnOnce(&mut Table, &[Window]) -> R) -> R {
+    let windows: Vec<_> = (0..size).map(|_| Window::empty()).collect();
+    let mut slots: Vec<_> = (0..size).map(|_| None).collect();
+    test(&mut Table::new(&mut slots, &windows), &windows)
+}
+
+fn key(tag: usize) -> Key {
+    Key::at_allocator(clip(&tag.to_string()))
+}
+
+#[test]
+fn the_next_block_is_due_once_at_a_tenth() {
+    let window: Window = Window::empty();
+    window.install(1, Block { after: 0, last: 1000 });
+    let due: Vec<_> =
+        std::iter::from_fn(|| window.take(1)).filter(|taken| taken.prefetch).map(|taken| taken.value).collect();
+    assert_eq!(due, [101]);
+}
+
+#[test]
+fn a_block_is_not_served_before_it_is_durable() {
+    with_table(1, |table, _| {
+        let handle = table.bind(&key(0), 0).unwrap();
+        let mut buffer = table.get(handle).unwrap();
+        assert_eq!(buffer.draw(99, 0), Draw::Dry);
+        buffer.offer(Block { after: 0, last: 100 }, 100, 0);
+        assert_eq!(buffer.draw(99, 0), Draw::Undurable);
+        assert_eq!(buffer.draw(100, 0), Draw::Value(Taken { value: 1, prefetch: false }));
+    });
+}
+
+#[test]
+fn the_step_grows_under_load_and_shrinks_when_idle() {
+    let steps = Steps::new(1000, 5000).unwrap();
+    let sizes = [(1000, 10), (4000, 10), (4000, 100_000), (4000, 300_000), (4000, u64::MAX)];
+    assert_eq!(sizes.map(|(previous, elapsed)| steps.allow(adapt(previous, elapsed))), [2000, 5000, 4000, 2000, 1000]);
+}
+
+#[test]
+fn the_last_block_ends_at_the_end_of_bigint() {
+    let window: Window = Window::empty();
+    window.install(1, Block::following(i64::MAX - 2, 1000).unwrap());
+    assert_eq!(
+        std::iter::from_fn(|| window.take(1)).map(|taken| taken.value).collect::<Vec<_>>(),
+        [i64::MAX - 1, i64::MAX]
+    );
+    assert_eq!(Block::following(i64::MAX, 1), None);
+    assert_eq!(Steps::new(1, 1000).unwrap().skip_lost(i64::MAX - 5, 2, 64), i64::MAX);
+}
+
+#[test]
+fn eviction_spares_a_busy_tag_and_one_that_is_awaited() {
+    with_table(3, |table, windows| {
+        let [busy, awaited, _] = [0, 1, 2].map(|tag| table.bind(&key(tag), 0).unwrap());
+        let mut buffer = table.get(busy).unwrap();
+        buffer.offer(Block { after: 0, last: 100 }, 0, 0);
+        buffer.draw(0, 0);
+        table.get(awaited).unwrap().draw(0, 0);
+        for tag in 3..20 {
+            assert!(windows[busy.index].take(busy.ticket).is_some());
+            table.bind(&key(tag), 0).unwrap();
+        }
+        assert!(table.get(awaited).is_some());
+    });
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    /// Callers keep stale handles, and blocks arrive late and out of order.
+    #[test]
+    fn each_tag_rises_through_its_own_grants(actions in prop::collection::vec((0..12, 0..4usize, 1..9i64), 1..600)) {
+        with_table(2, |table, windows| {
+            let mut counters = [0, 1, 2, 3].map(|tag| tag * 1_000_000);
+            let (mut last, mut handles, mut in_flight) = (counters, [None; 4], Vec::new());
+            for (now, (action, tag, size)) in (0..).step_by(300).zip(actions) {
+                let handle = *handles[tag].get_or_insert_with(|| table.bind(&key(tag), now + 1000).unwrap());
+                let value = match (action, table.get(handle)) {
+                    (0..3, _) => windows[handle.index].take(handle.ticket).map(|taken| taken.value),
+                    (_, None) => handles[tag].take().and(None),
+                    (3..6, Some(mut buffer)) => if let Draw::Value(taken) = buffer.draw(0, now) { Some(taken.value) } else { None },
+                    (6..8, _) => {
+                        in_flight.push((handle, Block::following(counters[tag], size).unwrap()));
+                        counters[tag] += size;
+                        None
+                    }
+                    (8..10, _) if !in_flight.is_empty() => {
+                        let (handle, block) = in_flight.remove(size as usize % in_flight.len());
+                        table.get(handle).into_iter().for_each(|mut buffer| buffer.offer(block, 0, now));
+                        None
+                    }
+                    (10, Some(mut buffer)) => {
+                        last[tag] += size;
+                        counters[tag] = counters[tag].max(last[tag]);
+                        buffer.raise(last[tag]);
+                        None
+                    }
+                    (11, _) if size == 1 => (table.retire_all(), None).1,
+                    _ => None,
+                };
+                if let Some(value) = value {
+                    assert!(last[tag] < value && value <= counters[tag], "{value} after {}", last[tag]);
+                    last[tag] = value;
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,106 @@
+use idgen_tests::sandbox::{bindir, run};
+use idgen_tests::server::{FAKE_CLOCK, LOCAL};
+use idgen_tests::{Ledger, Server};
+
+fn source() -> (Server, Ledger) {
+    let (server, ledger) = (Server::local(&[]), Ledger::default());
+    server.sql(
+        "SELECT segment_create('it''s 订单', 40), opaque_create('link', 7);
+         CREATE TABLE orders (id bigint PRIMARY KEY DEFAULT snowflake_next(), number bigint UNIQUE DEFAULT segment_next('t'));
+         INSERT INTO orders SELECT FROM generate_series(1, 3000)",
+    );
+    ledger.draw(&server, 100);
+    (server, ledger)
+}
+
+fn dump(server: &Server, options: &[&str]) -> std::path::PathBuf {
+    run(server.client("pg_dump").arg("-Fc").args(options).arg("-f").arg(server.file("dump")));
+    server.file("dump")
+}
+
+fn restore(server: &Server, dump: &std::path::Path, options: &[&str]) {
+    run(server.client("pg_restore").args(["--exit-on-error", "--dbname=postgres"]).args(options).arg(dump));
+}
+
+#[test]
+fn an_owners_dump_restores_on_a_server_whose_clock_is_behind() {
+    let (source, ledger) = source();
+    let password = &*idgen_tests::sandbox::PASSWORD;
+    source.sql(&format!("CREATE ROLE owner LOGIN PASSWORD '{password}'; ALTER DATABASE postgres OWNER TO owner; ALTER TABLE orders OWNER TO owner"));
+    let dump = dump(&source, &["--username=owner"]);
+    for options in [&["--no-owner", "--single-transaction"], &["--no-owner", "--jobs=2"]] {
+        let mut target = Server::create(&bindir(), &[LOCAL, FAKE_CLOCK]);
+        target.set_clock("-3600");
+        target.boot();
+        restore(&target, &dump, options);
+        let code = "SELECT opaque_encode('link', 1)";
+        assert_eq!(target.sql(code), source.sql(code));
+        assert_eq!(target.number("SELECT segment_next('it''s 订单')"), 40);
+        assert_eq!(
+            target.sql("INSERT INTO orders DEFAULT VALUES RETURNING id > (SELECT max(id) FROM orders), number > 3100"),
+            "t|t"
+        );
+        if options[1] == "--jobs=2" {
+            ledger.draw_as(source.port, &mut target.connect(), 100);
+        }
+        target.sql("DROP TABLE orders; DROP EXTENSION idgen");
+    }
+    ledger.check();
+}
+
+#[test]
+fn restoring_into_a_database_never_serves_its_old_block() {
+    let (source, ledger) = source();
+    let dump = dump(&source, &[]);
+    let target = Server::local(&[FAKE_CLOCK]);
+    target.set_clock("-3600");
+    let mut session = target.connect();
+    session.sql("SELECT segment_next('t'), snowflake_next()");
+    restore(&target, &dump, &["--clean", "--if-exists"]);
+    ledger.draw_as(source.port, &mut session, 100);
+    ledger.check();
+}
+
+#[test]
+fn restoring_only_the_counters_reaches_open_sessions() {
+    let (source, ledger) = source();
+    let dump = dump(&source, &["--data-only", "--exclude-table=idgen.segments", "--exclude-table=orders"]);
+    let target = Server::local(&[FAKE_CLOCK]);
+    target.set_clock("-3600");
+    let mut session = target.connect();
+    session.sql("SELECT segment_create('it''s 订单'), segment_next('t'), snowflake_next()");
+    restore(&target, &dump, &[]);
+    ledger.draw_as(source.port, &mut session, 100);
+    ledger.check();
+}
+
+#[test]
+fn partial_restores_are_mended_by_the_usual_calls() {
+    let (source, _) = source();
+    let schema_only = Server::start(&[LOCAL]);
+    restore(&schema_only, &dump(&source, &["--schema-only"]), &[]);
+    assert_eq!(schema_only.sql("SELECT segment_create('t'), segment_next('t')"), "t|1");
+
+    let one_table = Server::start(&[LOCAL]);
+    restore(&one_table, &dump(&source, &["--table=orders"]), &[]);
+    assert_eq!(one_table.sql("SELECT tag, highest_key FROM idgen_resync() WHERE tag IS NOT NULL"), "t|3000");
+    assert_eq!(one_table.number("INSERT INTO orders DEFAULT VALUES RETURNING number"), 3001);
+}
+
+#[test]
+fn a_logical_subscriber_refuses_until_it_is_resynced() {
+    let (mut source, _) = source();
+    source.configure(&["wal_level = logical"]);
+    source.restart();
+    source.sql("CREATE PUBLICATION everything FOR ALL TABLES");
+    let target = Server::start(&[LOCAL, "idgen.node_id = 1"]);
+    restore(&target, &dump(&source, &["--schema-only", "--table=orders"]), &[]);
+    target.sql(&format!(
+        "CREATE SUBSCRIPTION s CONNECTION '{}' PUBLICATION everything",
+        idgen_tests::server::conninfo(source.port)
+    ));
+    target.await_true("SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel");
+    target.refusal("SELECT segment_next('t')").says("is stale");
+    target.sql("SELECT idgen_resync()");
+    assert_eq!(target.number("INSERT INTO orders DEFAULT VALUES RETURNING number"), 3001);
+}

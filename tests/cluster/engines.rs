@@ -1,0 +1,115 @@
+//! Real sharding engines.
+
+use idgen_tests::Server;
+use idgen_tests::sandbox::{PASSWORD, has_extension};
+use idgen_tests::server::{LOCAL, conninfo};
+use std::io::Write;
+
+const COLUMNS: &str =
+    "(customer integer, id bigint NOT NULL DEFAULT snowflake_next(), number bigint NOT NULL DEFAULT segment_next('t'))";
+const COUNTS: &str = "SELECT count(*), count(DISTINCT id), count(DISTINCT number) FROM orders";
+
+fn write_in_every_way(server: &Server) {
+    let mut session = server.connect();
+    session.sql(
+        "INSERT INTO orders (customer) VALUES (1), (2); INSERT INTO orders (customer) SELECT generate_series(1, 498)",
+    );
+    let mut copy = session.0.copy_in("COPY orders (customer) FROM STDIN").unwrap();
+    (0..500).for_each(|customer| writeln!(copy, "{customer}").unwrap());
+    copy.finish().unwrap();
+}
+
+#[test]
+fn postgres_fdw_is_written_through_the_parent_and_on_each_shard() {
+    let parent = Server::local(&[]);
+    let shards = [(); 2].map(|()| Server::member(parent.port, &[]));
+    parent.sql(&format!("CREATE EXTENSION postgres_fdw; CREATE TABLE orders {COLUMNS} PARTITION BY HASH (customer)"));
+    for (n, shard) in shards.iter().enumerate() {
+        shard.sql(&format!("CREATE TABLE orders {COLUMNS}"));
+        parent.sql(&format!(
+            "CREATE SERVER shard{n} FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host '127.0.0.1', port '{}', dbname 'postgres');
+             CREATE USER MAPPING FOR postgres SERVER shard{n} OPTIONS (user 'postgres', password '{}');
+             CREATE FOREIGN TABLE orders_{n} PARTITION OF orders FOR VALUES WITH (MODULUS 2, REMAINDER {n})
+             SERVER shard{n} OPTIONS (table_name 'orders')",
+            shard.port, *PASSWORD
+        ));
+    }
+    [&parent, &shards[0], &shards[1]].into_iter().for_each(write_in_every_way);
+    assert_eq!(parent.sql(COUNTS), "3000|3000|3000");
+    assert_eq!(parent.sql("SELECT count(DISTINCT snowflake_node(id)) FROM orders"), "3");
+
+    // Without its own default, a foreign table sends NULL.
+    parent.sql("ALTER TABLE orders_0 ALTER id DROP DEFAULT");
+    parent.refusal("INSERT INTO orders_0 (customer) VALUES (1)").says("23502");
+}
+
+/// A coordinator and two workers, all on `local`, with a distributed table.
+fn citus() -> Option<[Server; 3]> {
+    if !has_extension("citus") {
+        crate::skipped("Citus is not installed");
+        return None;
+    }
+    let settings = [
+        LOCAL,
+        "shared_preload_libraries = 'citus, idgen'",
+        "citus.local_hostname = '127.0.0.1'",
+        "citus.enable_statistics_collection = off",
+    ];
+    let nodes = [(); 3].map(|()| Server::start(&settings));
+    for node in &nodes {
+        node.sql("CREATE EXTENSION citus; SELECT segment_create('t')");
+    }
+    Some(nodes)
+}
+
+fn distribute([coordinator, workers @ ..]: &[Server; 3]) {
+    coordinator.sql(&format!("SELECT citus_set_coordinator_host('127.0.0.1', {})", coordinator.port));
+    for worker in workers {
+        coordinator.sql(&format!("SELECT citus_add_node('127.0.0.1', {})", worker.port));
+    }
+    coordinator.sql(&format!(
+        "CREATE TABLE orders {COLUMNS}; SELECT create_distributed_table('orders', 'customer', shard_count => 4);
+         CREATE TABLE customers (id integer); SELECT create_distributed_table('customers', 'id', colocate_with => 'orders');
+         INSERT INTO customers SELECT generate_series(1, 1000)"
+    ));
+}
+
+/// Citus runs this on the workers, defaults included.
+const PUSHED_DOWN: &str = "INSERT INTO orders (customer) SELECT id FROM customers";
+
+#[test]
+fn citus_is_written_from_every_node_in_every_way() {
+    let Some(nodes) = citus() else { return };
+    distribute(&nodes);
+    let allocator = format!("idgen.allocator = '{}'", conninfo(nodes[0].port));
+    nodes.iter().for_each(|node| node.reload(&[&allocator]));
+    for node in &nodes {
+        write_in_every_way(node);
+        node.sql(PUSHED_DOWN);
+    }
+    assert_eq!(nodes[0].sql(COUNTS), "6000|6000|6000");
+    assert_eq!(nodes[0].sql("SELECT count(DISTINCT snowflake_node(id)) FROM orders"), "3");
+    nodes[0]
+        .sql("CREATE TABLE old (k integer, id bigint); SELECT create_distributed_table('old', 'k'); INSERT INTO old VALUES (1, 70)");
+    nodes[0].sql("SELECT idgen_adopt('old', 'id', 'segment'), idgen_resync()");
+    assert_eq!(nodes[1].number("INSERT INTO old VALUES (2) RETURNING id"), 71);
+}
+
+#[test]
+fn a_citus_cluster_left_on_local_refuses() {
+    let Some(nodes) = citus() else { return };
+    let mut sessions = nodes.each_ref().map(Server::connect);
+    // While each is a single node, `local` is fine.
+    sessions.iter_mut().for_each(|session| drop(session.sql("SELECT snowflake_next(), segment_next('t')")));
+    distribute(&nodes);
+    for session in &mut sessions {
+        for statement in ["SELECT snowflake_next()", "SELECT segment_next('t')", PUSHED_DOWN] {
+            session.refusal(statement).says("55000").says("Citus cluster");
+        }
+    }
+    // The coordinator may stay on `local` once it is the workers' allocator.
+    nodes[1..].iter().for_each(|worker| worker.reload(&[&format!("idgen.allocator = '{}'", conninfo(nodes[0].port))]));
+    nodes[0].sql(PUSHED_DOWN);
+    write_in_every_way(&nodes[0]);
+    assert_eq!(nodes[0].sql(COUNTS), "2000|2000|2000");
+}
