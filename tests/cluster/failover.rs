@@ -78,7 +78,7 @@ fn members_follow_the_allocator_to_its_synchronous_standby() {
         format!("idgen.allocator = 'host=127.0.0.1,127.0.0.1 port={},{} user=postgres'", standby.port, allocator.port);
     let members = [(); 2].map(|()| Server::start(&[&both]));
     let writers = members.each_ref().map(|member| Writers::start(member.port, &ledger, &BOTH, 2, 100));
-    writers.iter().for_each(Writers::await_progress);
+    Writers::await_all(&writers);
     allocator.crash();
     standby.promote();
     members.iter().for_each(|member| ledger.draw(member, 1000));

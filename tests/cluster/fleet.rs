@@ -20,7 +20,7 @@ fn a_local_server_grows_into_a_fleet_with_no_renumbering() {
     let members = [(); 2].map(|()| Server::member(first.port, &[]));
     writers.extend(members.iter().map(|member| Writers::start(member.port, &ledger, &BOTH, 2, 100)));
     until("enough IDs are drawn", || ledger.count() > 100_000);
-    writers.iter().for_each(Writers::await_progress);
+    Writers::await_all(&writers);
     let refusals: Vec<_> = writers.into_iter().flat_map(Writers::finish).collect();
     assert!(refusals.is_empty(), "{refusals:?}");
     ledger.check();
@@ -35,7 +35,7 @@ fn a_server_can_point_at_itself_and_back_under_load() {
     for (setting, source) in [(pointing_at(&server), "leased"), (LOCAL.into(), "local")].iter().cycle().take(6) {
         server.reload(&[setting]);
         server.await_true(&format!("idgen_status()->>'node_source' = '{source}'"));
-        writers.iter().for_each(Writers::await_progress);
+        Writers::await_all(&writers);
     }
     let refusals: Vec<_> = writers.into_iter().flat_map(Writers::finish).collect();
     assert!(refusals.is_empty(), "{refusals:?}");

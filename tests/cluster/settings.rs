@@ -132,7 +132,7 @@ fn memory_is_small_and_flat() {
     let mut resident_after = |rows: u32| {
         let calls = ["segment_next('t')"; 9].join(" # ");
         session.sql(&format!("SELECT max({calls} # snowflake_next()) FROM (SELECT generate_series(1, {rows})) t"));
-        session.number(r"SELECT substring(pg_read_file('/proc/self/status') FROM 'RssAnon:\s*(\d+)')")
+        session.memory()
     };
     let (before, after) = (resident_after(100_000), resident_after(5_000_000));
     assert!(after - before < 512, "{before} kB grew to {after} kB over 50 million calls");

@@ -63,6 +63,11 @@ impl Session {
         self.try_sql(sql).expect_err(sql)
     }
 
+    /// The backend's resident memory that is not shared, in kB.
+    pub fn memory(&mut self) -> i64 {
+        self.number(r"SELECT substring(pg_read_file('/proc/self/status') FROM 'RssAnon:\s*(\d+)')")
+    }
+
     /// The values of `count` calls, in the order of the calls.
     pub fn draw(&mut self, call: &str, count: usize) -> Result<Vec<i64>, Refusal> {
         let rows = self.0.query_typed(&format!("SELECT ARRAY(SELECT {call} FROM generate_series(1, {count}))"), &[])?;

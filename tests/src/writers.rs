@@ -36,8 +36,15 @@ impl Writers {
     /// Waits until every generator has served a new request.
     #[track_caller]
     pub fn await_progress(&self) {
+        Writers::await_all([self]);
+    }
+
+    #[track_caller]
+    pub fn await_all<'a>(all: impl IntoIterator<Item = &'a Writers>) {
         let now = Instant::now();
-        until(&format!("port {} issues IDs", self.port), || self.ledger.has_served(self.port, now));
+        for Writers { port, ledger, .. } in all {
+            until(&format!("port {port} issues IDs"), || ledger.has_served(*port, now));
+        }
     }
 
     /// Returns the errors that the clients met.

@@ -1,0 +1,45 @@
+//! `make bench ARGS="[calls] [inserts] [keys] [fleet]"`: prints Markdown tables. Every comparison is
+//! made within one run, with the contenders taking turns.
+
+mod calls;
+mod chart;
+mod cost;
+mod fleet;
+mod inserts;
+
+use idgen_tests::{Server, server::LOCAL};
+
+/// Durable, unlike the tests' servers.
+const SETTINGS: &str = "fsync = on\nshared_buffers = 256MB\nmax_wal_size = 4GB\nstatement_timeout = 0\nmax_parallel_workers_per_gather = 0";
+
+fn main() {
+    let parts: [(&str, fn(&Server)); 4] =
+        [("calls", calls::run), ("inserts", inserts::run), ("keys", inserts::keys), ("fleet", fleet::run)];
+    let chosen: Vec<_> = std::env::args().skip(1).collect();
+    assert!(
+        chosen.iter().all(|name| parts.iter().any(|(part, _)| part == name)),
+        "ARGS may name calls, inserts, keys and fleet"
+    );
+    for (name, part) in
+        parts.into_iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|chosen| chosen == name))
+    {
+        let server = Server::start(&[LOCAL, SETTINGS, "snowflake.node = 1"]);
+        println!("\n## {name}, on PostgreSQL {}", server.sql("SHOW server_version"));
+        part(&server);
+    }
+}
+
+fn header(columns: &[&str]) {
+    println!("\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn seconds(work: impl FnOnce()) -> f64 {
+    let started = std::time::Instant::now();
+    work();
+    started.elapsed().as_secs_f64()
+}
