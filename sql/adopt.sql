@@ -1,15 +1,18 @@
 -- Moves an existing column to a generator. Everything here runs with the caller's rights.
+-- Calls into the extension's schema match its signatures exactly, so no overload can capture them.
 
 CREATE FUNCTION idgen.describe_tag(tag text) RETURNS jsonb LANGUAGE c AS 'MODULE_PATHNAME', 'describe_tag_wrapper';
 COMMENT ON FUNCTION idgen.describe_tag IS 'A tag''s steps and highest granted value; on a member, from the allocator';
 
 CREATE FUNCTION idgen.snowflake_advance(past bigint) RETURNS boolean
 STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'snowflake_advance_wrapper';
-COMMENT ON FUNCTION idgen.snowflake_advance IS 'Makes this server''s later snowflake IDs exceed a number, and says whether they had to move';
+COMMENT ON FUNCTION idgen.snowflake_advance
+IS 'Makes this server''s later snowflake IDs exceed a number, and says whether they had to move';
 
 CREATE FUNCTION idgen.snowflake_reach(lead_ms bigint) RETURNS bigint
 STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'snowflake_reach_wrapper';
-COMMENT ON FUNCTION idgen.snowflake_reach IS 'Internal: the highest key that snowflake IDs can pass while staying this near the clock';
+COMMENT ON FUNCTION idgen.snowflake_reach
+IS 'Internal: the highest key that snowflake IDs can pass while staying this near the clock';
 
 -- Returns whether snowflake IDs had to move to get past the key.
 CREATE FUNCTION idgen.pass_with_snowflake(key bigint, lead interval, place text, is_pgedge boolean DEFAULT false)
@@ -23,14 +26,15 @@ BEGIN
         RETURN idgen.snowflake_advance(key);
     END IF;
     epoch := CASE WHEN is_pgedge THEN '2023-01-01'
-        ELSE date_trunc('day', @extschema@.snowflake_time(0) - (@extschema@.snowflake_time(key) - @extschema@.snowflake_time(now_id))) END;
+        ELSE date_trunc('day', @extschema@.snowflake_time(0::bigint) - (@extschema@.snowflake_time(key) - @extschema@.snowflake_time(now_id))) END;
     RAISE numeric_value_out_of_range USING
         MESSAGE = format('%s holds the key %s, which snowflake IDs will not reach until %s', place, key, @extschema@.snowflake_time(key)),
-        HINT = CASE WHEN epoch >= 'epoch' AND epoch < @extschema@.snowflake_time(0)
+        HINT = CASE WHEN epoch >= 'epoch' AND epoch < @extschema@.snowflake_time(0::bigint)
             THEN format('If no snowflake ID has been issued here yet, run ALTER SYSTEM SET idgen.epoch = %L; and restart the server. Otherwise use a segment.', epoch::date)
             ELSE 'Use a segment instead.' END;
 END $$;
-COMMENT ON FUNCTION idgen.pass_with_snowflake IS 'Internal: raises snowflake IDs above a stored key, or says what would';
+COMMENT ON FUNCTION idgen.pass_with_snowflake
+IS 'Internal: raises snowflake IDs above a stored key, or says what would';
 
 CREATE FUNCTION idgen.base_type(type regtype) RETURNS regtype STABLE STRICT
 BEGIN ATOMIC
@@ -46,16 +50,20 @@ COMMENT ON FUNCTION idgen.base_type IS 'Internal: the type under any domains';
 CREATE FUNCTION idgen.key_columns(relation regclass, key_column name)
 RETURNS TABLE (table_id regclass, column_name name, type regtype) STABLE STRICT
 BEGIN ATOMIC
-    WITH RECURSIVE linked (relid, attnum) AS (
-        SELECT attrelid, attnum FROM pg_attribute
-        WHERE attname = key_column AND (attrelid = relation OR attrelid IN (SELECT relid FROM pg_partition_tree(relation)))
+    WITH RECURSIVE linked (relid, name) AS (
+        SELECT relation::oid, key_column COLLATE "C"
         UNION
-        SELECT conrelid, conkey[array_position(confkey, linked.attnum)]
-        FROM pg_constraint JOIN linked ON confrelid = linked.relid AND linked.attnum = ANY (confkey)
-        WHERE contype = 'f'
+        SELECT next.* FROM linked JOIN pg_attribute a ON (attrelid, attname) = (relid, name), LATERAL (
+            SELECT conrelid, f.attname FROM pg_constraint
+            JOIN pg_attribute f ON (f.attrelid, f.attnum) = (conrelid, conkey[array_position(confkey, a.attnum)])
+            WHERE contype = 'f' AND confrelid = relid
+            UNION ALL SELECT inhrelid, name FROM pg_inherits WHERE inhparent = relid
+            UNION ALL SELECT inhparent, name FROM pg_inherits WHERE inhrelid = relid
+        ) next
     )
     SELECT attrelid::regclass, attname, idgen.base_type(atttypid)
-    FROM linked JOIN pg_attribute a ON (attrelid, a.attnum) = (linked.relid, linked.attnum)
+    FROM linked JOIN pg_attribute ON (attrelid, attname) = (relid, name)
+    -- A type can be changed only where the column is first declared.
     WHERE attinhcount = 0;
 END;
 COMMENT ON FUNCTION idgen.key_columns IS 'Internal: a key column and the columns that reference it';
@@ -86,7 +94,7 @@ DECLARE
     narrow_step CONSTANT bigint := 10000;
     existing jsonb;
 BEGIN
-    PERFORM @extschema@.segment_create(tag, max_step => CASE WHEN widen IS NULL THEN 1000000 ELSE narrow_step END, if_not_exists => true);
+    PERFORM @extschema@.segment_create(tag, 1::bigint, 1000::bigint, CASE WHEN widen IS NULL THEN 1000000 ELSE narrow_step END, true);
     IF widen IS NOT NULL THEN
         existing := idgen.describe_tag(tag);
         IF greatest(key, (existing->>'max_id')::bigint) > 2147483647 - 100 * narrow_step THEN
@@ -103,7 +111,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION idgen.pass_with_segment IS 'Internal: makes sure that a tag exists and is above a stored key';
 
-CREATE FUNCTION idgen_adopt(relation regclass, column_name name, generator text, tag text DEFAULT NULL) RETURNS text
+CREATE FUNCTION @extschema@.idgen_adopt(relation regclass, column_name name, generator text, tag text DEFAULT NULL) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off AS $$
 DECLARE
     kind text := lower(btrim(generator));
@@ -113,6 +121,7 @@ DECLARE
     has_smallint boolean;
     highest bigint;
     sequence regclass;
+    rival text;
     new_default text;
 BEGIN
     IF relation IS NULL OR column_name IS NULL OR generator IS NULL THEN
@@ -162,8 +171,17 @@ BEGIN
         EXECUTE format('SELECT greatest($1, last_value - (NOT is_called)::integer) FROM %s', sequence) INTO highest USING highest;
     END LOOP;
 
+    IF tag IS NULL THEN
+        tag := (SELECT relname FROM pg_class WHERE oid = relation);
+        SELECT format('column "%s" of %s', g.column_name, g.relation) INTO rival FROM idgen.generated_columns() g
+        WHERE kind = 'segment' AND tag = ANY (g.literals) AND (g.relation, g.column_name) <> (idgen_adopt.relation, idgen_adopt.column_name);
+        IF FOUND THEN
+            RAISE duplicate_object USING MESSAGE = format('tag "%s" is already used by %s', tag, rival),
+                HINT = 'Pass a tag: another one, or this one to share it.';
+        END IF;
+    END IF;
+
     -- The table is altered first: a failure there must not leave a generator advanced.
-    tag := coalesce(tag, (SELECT relname FROM pg_class WHERE oid = relation));
     new_default := CASE kind WHEN 'segment' THEN format('segment_next(%L)', tag) ELSE 'snowflake_next()' END;
     IF target.attidentity <> '' THEN
         EXECUTE format('ALTER TABLE %s ALTER COLUMN %I DROP IDENTITY', relation, column_name);
@@ -176,4 +194,5 @@ BEGIN
     END IF;
     RETURN new_default;
 END $$;
-COMMENT ON FUNCTION idgen_adopt IS 'Moves a column to a generator, starting above its keys and its old sequence, and returns the new default';
+COMMENT ON FUNCTION @extschema@.idgen_adopt(regclass, name, text, text)
+IS 'Moves a column to a generator, starting above its keys and its old sequence, and returns the new default';

@@ -2,7 +2,8 @@
 
 CREATE FUNCTION idgen.serve(protocol integer, request bytea) RETURNS bytea
 STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'serve_wrapper';
-COMMENT ON FUNCTION idgen.serve IS 'Answers one request of a member. EXECUTE on it is the one right that a member''s role needs';
+COMMENT ON FUNCTION idgen.serve
+IS 'Answers one request of a member. EXECUTE on it is the one right that a member''s role needs';
 
 CREATE FUNCTION idgen.confirm() RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'confirm_wrapper';
 COMMENT ON FUNCTION idgen.confirm IS 'Internal: waits until this session''s commits are durable';
@@ -12,14 +13,17 @@ COMMENT ON FUNCTION idgen.confirm IS 'Internal: waits until this session''s comm
 -- with the caller's own rights.
 CREATE PROCEDURE idgen.exchange(protocol integer, requests text, INOUT replies text) LANGUAGE plpgsql AS $$
 DECLARE
-    request text;
-    reply bytea;
-    hint text;
+    request pg_catalog.text;
+    reply pg_catalog.bytea;
+    hint pg_catalog.text;
 BEGIN
+    -- A SET clause would forbid COMMIT, so each transaction fixes its own search_path.
+    SET LOCAL search_path = pg_catalog, pg_temp;
     FOREACH request IN ARRAY string_to_array(requests, ',') LOOP
         -- A transaction each, and hardly a wait for locks, so that one request holds up no other.
         COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        SET LOCAL search_path = pg_catalog, pg_temp;
         SET LOCAL lock_timeout = '20ms';
         SET LOCAL synchronous_commit = off;
         BEGIN

@@ -1,10 +1,13 @@
 -- What idgen stores. No row is seeded here: seeded rows break restores and logical replication.
 
+-- Otherwise whoever can create in the target schema could plant a function for this script to call.
+SET LOCAL search_path = pg_catalog, pg_temp;
+
 DO $$
 BEGIN
     IF '@extschema@' <> 'idgen' THEN
         CREATE SCHEMA idgen;
-    ELSIF NOT (SELECT rolsuper FROM pg_catalog.pg_namespace n JOIN pg_catalog.pg_roles r ON r.oid = nspowner WHERE nspname = 'idgen') THEN
+    ELSIF NOT (SELECT rolsuper FROM pg_namespace n JOIN pg_roles r ON r.oid = nspowner WHERE nspname = 'idgen') THEN
         RAISE insufficient_privilege USING MESSAGE = 'schema "idgen" must belong to a superuser',
             HINT = 'Its owner could replace the counters. Install the extension in another schema.';
     END IF;
@@ -33,13 +36,14 @@ CREATE TABLE idgen.segments (
 COMMENT ON TABLE idgen.segments IS 'One row a tag. The sequence that it names holds the highest value granted';
 
 CREATE TABLE idgen.floors (
-    tag     text COLLATE "C" PRIMARY KEY,
+    tag     text COLLATE "C" PRIMARY KEY CHECK (octet_length(convert_to(tag, 'UTF8')) <= 255),
     floor   bigint NOT NULL DEFAULT 0,
     shared  boolean NOT NULL DEFAULT false,
     changed xid8 NOT NULL DEFAULT pg_current_xact_id()
 );
 CREATE INDEX floors_changed ON idgen.floors (changed);
-COMMENT ON TABLE idgen.floors IS 'The value that each advanced or dropped tag must stay above. The row of a tag that was shared with a member outlives it';
+COMMENT ON TABLE idgen.floors
+IS 'The value that each advanced or dropped tag must stay above. The row of a tag that was shared with a member outlives it';
 
 CREATE TABLE idgen.nodes (
     node        integer PRIMARY KEY CHECK (node >= 0),
@@ -48,16 +52,18 @@ CREATE TABLE idgen.nodes (
     pinned      boolean NOT NULL,
     lease_from  timestamptz NOT NULL,
     lease_until timestamptz NOT NULL CHECK (lease_until >= lease_from),
-    renewed_at  timestamptz NOT NULL
+    renewed_at  timestamptz NOT NULL,
+    CHECK (isfinite(lease_from) AND isfinite(lease_until) AND isfinite(renewed_at))
 );
 COMMENT ON TABLE idgen.nodes IS 'The latest lease of each node number';
 
 CREATE TABLE idgen.registry (
     only_row   boolean PRIMARY KEY DEFAULT true CHECK (only_row),
     history    text NOT NULL,
-    lost_until timestamptz NOT NULL DEFAULT 'epoch'
+    lost_until timestamptz NOT NULL DEFAULT 'epoch' CHECK (isfinite(lost_until))
 );
-COMMENT ON TABLE idgen.registry IS 'The server and timeline that idgen.nodes was last written on, which reveals a failover';
+COMMENT ON TABLE idgen.registry
+IS 'The server and timeline that idgen.nodes was last written on, which reveals a failover';
 
 CREATE TABLE idgen.keys (
     name   text COLLATE "C" PRIMARY KEY,
@@ -147,9 +153,9 @@ BEGIN
         ('idgen.layout', NULL),
         ('idgen.mark', NULL)
     LOOP
-        PERFORM pg_catalog.pg_extension_config_dump(relation::regclass, '');
+        PERFORM pg_extension_config_dump(relation::regclass, '');
         CONTINUE WHEN hint IS NULL;
-        EXECUTE pg_catalog.format('CREATE TRIGGER refuse_edit BEFORE UPDATE OR DELETE OR TRUNCATE ON %s
+        EXECUTE format('CREATE TRIGGER refuse_edit BEFORE UPDATE OR DELETE OR TRUNCATE ON %s
             FOR EACH STATEMENT WHEN (NOT idgen.is_own_write()) EXECUTE FUNCTION idgen.refuse_edit(%L)', relation, hint);
     END LOOP;
 END $$;

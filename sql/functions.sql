@@ -1,110 +1,120 @@
 -- The functions that users call. Each symbol is defined in src/api.
 
-CREATE FUNCTION snowflake_next() RETURNS bigint
+CREATE FUNCTION @extschema@.snowflake_next() RETURNS bigint
 LANGUAGE c AS 'MODULE_PATHNAME', 'snowflake_next_wrapper';
-COMMENT ON FUNCTION snowflake_next IS 'A time-ordered ID: milliseconds, node number and sequence';
+COMMENT ON FUNCTION @extschema@.snowflake_next() IS 'A time-ordered ID: milliseconds, node number and sequence';
 
-CREATE FUNCTION snowflake_time(id bigint) RETURNS timestamptz
+CREATE FUNCTION @extschema@.snowflake_time(id bigint) RETURNS timestamptz
 STABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'snowflake_time_wrapper';
-COMMENT ON FUNCTION snowflake_time IS 'The time in a snowflake ID, by this server''s layout';
+COMMENT ON FUNCTION @extschema@.snowflake_time(bigint) IS 'The time in a snowflake ID, by this server''s layout';
 
-CREATE FUNCTION snowflake_node(id bigint) RETURNS integer
+CREATE FUNCTION @extschema@.snowflake_node(id bigint) RETURNS integer
 STABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'snowflake_node_wrapper';
-COMMENT ON FUNCTION snowflake_node IS 'The node number in a snowflake ID, by this server''s layout';
+COMMENT ON FUNCTION @extschema@.snowflake_node(bigint) IS 'The node number in a snowflake ID, by this server''s layout';
 
-CREATE FUNCTION snowflake_sequence(id bigint) RETURNS integer
+CREATE FUNCTION @extschema@.snowflake_sequence(id bigint) RETURNS integer
 STABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'snowflake_sequence_wrapper';
-COMMENT ON FUNCTION snowflake_sequence IS 'The sequence in a snowflake ID, by this server''s layout';
+COMMENT ON FUNCTION @extschema@.snowflake_sequence(bigint)
+IS 'The sequence in a snowflake ID, by this server''s layout';
 
-CREATE FUNCTION snowflake_floor(at timestamptz) RETURNS bigint
+CREATE FUNCTION @extschema@.snowflake_floor(at timestamptz) RETURNS bigint
 STABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'snowflake_floor_wrapper';
-COMMENT ON FUNCTION snowflake_floor IS 'The lowest snowflake ID of an instant, for range scans and partition bounds';
+COMMENT ON FUNCTION @extschema@.snowflake_floor(timestamptz)
+IS 'The lowest snowflake ID of an instant, for range scans and partition bounds';
 
-CREATE FUNCTION snowflake_decode(
+CREATE FUNCTION @extschema@.snowflake_decode(
     id bigint, epoch timestamptz, node_bits integer DEFAULT 10, sequence_bits integer DEFAULT 12,
     OUT ts timestamptz, OUT node integer, OUT sequence integer
 ) RETURNS record
 IMMUTABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'snowflake_decode_wrapper';
-COMMENT ON FUNCTION snowflake_decode IS 'The parts of a snowflake ID, by a given layout';
+COMMENT ON FUNCTION @extschema@.snowflake_decode(bigint, timestamptz, integer, integer)
+IS 'The parts of a snowflake ID, by a given layout';
 
 CREATE FUNCTION idgen.forget_mark() RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'forget_mark_wrapper';
-COMMENT ON FUNCTION idgen.forget_mark IS 'A step in recovering from a clock that leapt ahead. Safe only with a new node number';
+COMMENT ON FUNCTION idgen.forget_mark
+IS 'A step in recovering from a clock that leapt ahead. Safe only with a new node number';
 
-CREATE FUNCTION segment_next(tag text) RETURNS bigint
+CREATE FUNCTION @extschema@.segment_next(tag text) RETURNS bigint
 LANGUAGE c AS 'MODULE_PATHNAME', 'segment_next_wrapper';
-COMMENT ON FUNCTION segment_next IS 'The next value of a tag''s counter';
+COMMENT ON FUNCTION @extschema@.segment_next(text) IS 'The next value of a tag''s counter';
 
-CREATE FUNCTION segment_create(
+CREATE FUNCTION @extschema@.segment_create(
     tag text, start bigint DEFAULT 1, step bigint DEFAULT 1000, max_step bigint DEFAULT 1000000,
     if_not_exists boolean DEFAULT false
 ) RETURNS boolean
 LANGUAGE c AS 'MODULE_PATHNAME', 'segment_create_wrapper';
-COMMENT ON FUNCTION segment_create IS 'Creates a tag, and says whether it is new';
+COMMENT ON FUNCTION @extschema@.segment_create(text, bigint, bigint, bigint, boolean)
+IS 'Creates a tag, and says whether it is new';
 
-CREATE FUNCTION segment_alter(tag text, step bigint DEFAULT NULL, max_step bigint DEFAULT NULL) RETURNS void
+CREATE FUNCTION @extschema@.segment_alter(tag text, step bigint DEFAULT NULL, max_step bigint DEFAULT NULL) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'segment_alter_wrapper';
-COMMENT ON FUNCTION segment_alter IS 'Changes the sizes of a tag''s blocks; NULL keeps a size';
+COMMENT ON FUNCTION @extschema@.segment_alter(text, bigint, bigint)
+IS 'Changes the sizes of a tag''s blocks; NULL keeps a size';
 
-CREATE FUNCTION segment_advance(tag text, past bigint) RETURNS boolean
+CREATE FUNCTION @extschema@.segment_advance(tag text, past bigint) RETURNS boolean
 LANGUAGE c AS 'MODULE_PATHNAME', 'segment_advance_wrapper';
-COMMENT ON FUNCTION segment_advance IS 'Makes a tag''s later values exceed a number, and says whether any was skipped';
+COMMENT ON FUNCTION @extschema@.segment_advance(text, bigint)
+IS 'Makes a tag''s later values exceed a number, and says whether any was skipped';
 
-CREATE FUNCTION segment_drop(tag text) RETURNS void
+CREATE FUNCTION @extschema@.segment_drop(tag text) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'segment_drop_wrapper';
-COMMENT ON FUNCTION segment_drop IS 'Drops a tag';
+COMMENT ON FUNCTION @extschema@.segment_drop(text) IS 'Drops a tag';
 
-CREATE FUNCTION base62_encode(value bigint) RETURNS text
+CREATE FUNCTION @extschema@.base62_encode(value bigint) RETURNS text
 IMMUTABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'base62_encode_wrapper';
-COMMENT ON FUNCTION base62_encode(bigint) IS 'A non-negative number in the alphabet 0-9A-Za-z';
+COMMENT ON FUNCTION @extschema@.base62_encode(bigint) IS 'A non-negative number in the alphabet 0-9A-Za-z';
 
-CREATE FUNCTION base62_encode(value bigint, width integer) RETURNS text
+CREATE FUNCTION @extschema@.base62_encode(value bigint, width integer) RETURNS text
 IMMUTABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'base62_encode_wrapper';
-COMMENT ON FUNCTION base62_encode(bigint, integer) IS 'A non-negative number in the alphabet 0-9A-Za-z, padded with zeros';
+COMMENT ON FUNCTION @extschema@.base62_encode(bigint, integer)
+IS 'A non-negative number in the alphabet 0-9A-Za-z, padded with zeros';
 
-CREATE FUNCTION base62_decode(code text) RETURNS bigint
+CREATE FUNCTION @extschema@.base62_decode(code text) RETURNS bigint
 IMMUTABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'base62_decode_wrapper';
-COMMENT ON FUNCTION base62_decode IS 'The number that base62 text stands for';
+COMMENT ON FUNCTION @extschema@.base62_decode(text) IS 'The number that base62 text stands for';
 
-CREATE FUNCTION uuid7_next() RETURNS uuid
+CREATE FUNCTION @extschema@.uuid7_next() RETURNS uuid
 PARALLEL RESTRICTED LANGUAGE c AS 'MODULE_PATHNAME', 'uuid7_next_wrapper';
-COMMENT ON FUNCTION uuid7_next IS 'A UUID of version 7, increasing on this server';
+COMMENT ON FUNCTION @extschema@.uuid7_next() IS 'A UUID of version 7, increasing on this server';
 
-CREATE FUNCTION uuid7_time(id uuid) RETURNS timestamptz
+CREATE FUNCTION @extschema@.uuid7_time(id uuid) RETURNS timestamptz
 IMMUTABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'uuid7_time_wrapper';
-COMMENT ON FUNCTION uuid7_time IS 'The time in a UUID of version 7';
+COMMENT ON FUNCTION @extschema@.uuid7_time(uuid) IS 'The time in a UUID of version 7';
 
-CREATE FUNCTION ulid_next() RETURNS text
+CREATE FUNCTION @extschema@.ulid_next() RETURNS text
 PARALLEL RESTRICTED LANGUAGE c AS 'MODULE_PATHNAME', 'ulid_next_wrapper';
-COMMENT ON FUNCTION ulid_next IS 'A ULID, increasing on this server';
+COMMENT ON FUNCTION @extschema@.ulid_next() IS 'A ULID, increasing on this server';
 
-CREATE FUNCTION ulid_time(id text) RETURNS timestamptz
+CREATE FUNCTION @extschema@.ulid_time(id text) RETURNS timestamptz
 IMMUTABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'ulid_time_wrapper';
-COMMENT ON FUNCTION ulid_time IS 'The time in a ULID';
+COMMENT ON FUNCTION @extschema@.ulid_time(text) IS 'The time in a ULID';
 
-CREATE FUNCTION ulid_to_uuid(id text) RETURNS uuid
+CREATE FUNCTION @extschema@.ulid_to_uuid(id text) RETURNS uuid
 IMMUTABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'ulid_to_uuid_wrapper';
-COMMENT ON FUNCTION ulid_to_uuid IS 'The 128 bits of a ULID as a uuid';
+COMMENT ON FUNCTION @extschema@.ulid_to_uuid(text) IS 'The 128 bits of a ULID as a uuid';
 
-CREATE FUNCTION ulid_from_uuid(id uuid) RETURNS text
+CREATE FUNCTION @extschema@.ulid_from_uuid(id uuid) RETURNS text
 IMMUTABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'ulid_from_uuid_wrapper';
-COMMENT ON FUNCTION ulid_from_uuid IS 'The 128 bits of a uuid as a ULID';
+COMMENT ON FUNCTION @extschema@.ulid_from_uuid(uuid) IS 'The 128 bits of a uuid as a ULID';
 
-CREATE FUNCTION opaque_create(name text, width integer DEFAULT 11, secret bytea DEFAULT NULL) RETURNS void
+CREATE FUNCTION @extschema@.opaque_create(name text, width integer DEFAULT 11, secret bytea DEFAULT NULL) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'opaque_create_wrapper';
-COMMENT ON FUNCTION opaque_create IS 'Creates a key for opaque codes, by default with a random secret';
+COMMENT ON FUNCTION @extschema@.opaque_create(text, integer, bytea)
+IS 'Creates a key for opaque codes, by default with a random secret';
 
-CREATE FUNCTION opaque_encode(name text, id bigint) RETURNS text
+CREATE FUNCTION @extschema@.opaque_encode(name text, id bigint) RETURNS text
 STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'opaque_encode_wrapper';
-COMMENT ON FUNCTION opaque_encode IS 'A fixed-width code for an ID that reveals neither order nor volume';
+COMMENT ON FUNCTION @extschema@.opaque_encode(text, bigint)
+IS 'A fixed-width code for an ID that reveals neither order nor volume';
 
-CREATE FUNCTION opaque_decode(name text, code text) RETURNS bigint
+CREATE FUNCTION @extschema@.opaque_decode(name text, code text) RETURNS bigint
 STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'opaque_decode_wrapper';
-COMMENT ON FUNCTION opaque_decode IS 'The ID behind an opaque code';
+COMMENT ON FUNCTION @extschema@.opaque_decode(text, text) IS 'The ID behind an opaque code';
 
-CREATE FUNCTION idgen_status() RETURNS jsonb
+CREATE FUNCTION @extschema@.idgen_status() RETURNS jsonb
 LANGUAGE c AS 'MODULE_PATHNAME', 'idgen_status_wrapper';
-COMMENT ON FUNCTION idgen_status IS 'The state of this server''s node number, clock and allocator';
+COMMENT ON FUNCTION @extschema@.idgen_status() IS 'The state of this server''s node number, clock and allocator';
 
 CREATE FUNCTION idgen.tags_json() RETURNS json
 LANGUAGE c AS 'MODULE_PATHNAME', 'tags_json_wrapper';

@@ -6,12 +6,12 @@ DECLARE
     member record;
 BEGIN
     FOR member IN
-        SELECT classid, objid FROM pg_catalog.pg_depend JOIN pg_catalog.pg_extension e ON refobjid = e.oid
-        WHERE refclassid = 'pg_catalog.pg_extension'::pg_catalog.regclass AND extname = 'idgen' AND deptype = 'e'
+        SELECT classid, objid FROM pg_depend JOIN pg_extension e ON refobjid = e.oid
+        WHERE refclassid = 'pg_extension'::regclass AND extname = 'idgen' AND deptype = 'e'
     LOOP
         PERFORM idgen.revoke_all(member.classid, member.objid);
-        IF member.classid = 'pg_catalog.pg_proc'::pg_catalog.regclass THEN
-            EXECUTE pg_catalog.format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', member.objid::pg_catalog.regprocedure);
+        IF member.classid = 'pg_proc'::regclass THEN
+            EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', member.objid::regprocedure);
         END IF;
     END LOOP;
 END $$;
@@ -19,15 +19,21 @@ END $$;
 GRANT USAGE ON SCHEMA idgen TO PUBLIC;
 
 REVOKE ALL ON FUNCTION
-    segment_create, segment_alter, segment_advance, segment_drop, idgen.describe_tag,
-    opaque_create, opaque_encode, opaque_decode,
-    idgen_adopt, idgen_resync, idgen.snowflake_advance, idgen.forget_mark,
-    idgen.serve, idgen.unpin,
-    idgen_status, idgen.tags_json,
-    idgen.attach_counter, idgen.drop_counter, idgen.revoke_all, idgen.restore_tag
+    @extschema@.segment_create(text, bigint, bigint, bigint, boolean),
+    @extschema@.segment_alter(text, bigint, bigint),
+    @extschema@.segment_advance(text, bigint),
+    @extschema@.segment_drop(text),
+    @extschema@.opaque_create(text, integer, bytea),
+    @extschema@.opaque_encode(text, bigint),
+    @extschema@.opaque_decode(text, text),
+    @extschema@.idgen_adopt(regclass, name, text, text),
+    @extschema@.idgen_resync(),
+    @extschema@.idgen_status(),
+    idgen.describe_tag, idgen.snowflake_advance, idgen.forget_mark, idgen.serve, idgen.unpin,
+    idgen.tags_json, idgen.attach_counter, idgen.drop_counter, idgen.revoke_all, idgen.restore_tag
 FROM PUBLIC;
 
-GRANT EXECUTE ON FUNCTION idgen_status, idgen.tags_json TO pg_monitor, pg_database_owner;
+GRANT EXECUTE ON FUNCTION @extschema@.idgen_status(), idgen.tags_json TO pg_monitor, pg_database_owner;
 GRANT SELECT ON idgen.segment_status, idgen.segments, idgen.nodes TO pg_monitor, pg_database_owner;
 
 -- The rest of what a database's owner needs to dump it.

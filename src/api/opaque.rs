@@ -12,7 +12,7 @@ fn opaque_create(name: Option<&[u8]>, width: Option<i32>, secret: Option<&[u8]>)
     let secret = secret.map_or_else(|| process::random::<[u8; 32]>().into(), Vec::from);
     let key = Key { width: required("width", width)?, secret };
     Cipher::new(&key)?;
-    requests::submit(&Request::CreateKey { name, key })?;
+    requests::submit(Request::CreateKey { name, key })?;
     Ok(())
 }
 

@@ -66,7 +66,7 @@ fn segment_drop(tag: Option<&[u8]>) -> Reported<()> {
 #[pg_extern(sql = false)]
 fn describe_tag(tag: Option<&[u8]>) -> Reported<JsonB> {
     process::require_writable(c"describe_tag()");
-    let reply = requests::submit(&Request::Describe { tag: name(tag)? })?;
+    let reply = requests::submit(Request::Describe { tag: name(tag)? })?;
     Ok(JsonB(serde_json::json!(reply)["tag"].take()))
 }
 
@@ -75,5 +75,5 @@ fn name(tag: Option<&[u8]>) -> Result<Name> {
 }
 
 fn changes(request: Request) -> Result<bool> {
-    Ok(requests::submit(&request)? == Reply::Done(true))
+    Ok(requests::submit(request)? == Reply::Done(true))
 }

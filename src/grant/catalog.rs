@@ -77,14 +77,20 @@ fn supply_counter(tag: Name) -> Result<()> {
 /// The member may use the block once this transaction's commit is durable.
 pub fn grant_to_member(tag: Name, step: i64, floor: i64) -> Result<Block> {
     // Locked until commit, so a drop cannot slip in before the tag is marked as shared.
-    drop(Counter::lock(tag)?);
+    let counter = Counter::lock(tag)?;
+    let overtaken = counter.live().is_some() && floor > counter.highest();
+    drop(counter);
+    // The member has issued values that this counter never granted, so nobody else may serve them.
+    if overtaken {
+        advance(tag, floor)?;
+    }
     spi::execute(
         "INSERT INTO idgen.floors (tag, shared) SELECT $1, true
          WHERE NOT EXISTS (SELECT FROM idgen.floors WHERE tag = $1 AND shared)
          ON CONFLICT (tag) DO UPDATE SET shared = true",
         &[&tag],
     )?;
-    Ok(Counter::lock(tag)?.grant(step, floor)?.0)
+    Ok(Counter::lock(tag)?.grant(step)?.0)
 }
 
 /// The floors set by transactions from `since` on, and the `since` for next time.

@@ -81,9 +81,9 @@ impl Counter {
     }
 
     /// The block may be served once the returned WAL position is durable, and not before.
-    pub fn grant(&mut self, step: i64, floor: i64) -> Result<(Block, u64)> {
+    pub fn grant(&mut self, step: i64) -> Result<(Block, u64)> {
         self.require_live()?;
-        let block = Block::following(self.highest().max(floor), self.steps.allow(step));
+        let block = Block::following(self.highest(), self.steps.allow(step));
         let block = block.ok_or_else(|| Error::TagExhausted(self.key.tag.to_string()))?;
         Ok((block, self.store(block.last, true)?))
     }

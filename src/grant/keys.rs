@@ -24,7 +24,7 @@ pub fn cipher(name: Name) -> Result<Rc<Cipher>> {
     if let Some(cached) = CIPHERS.borrow().get(&name).filter(|cached| cached.versions == versions) {
         return Ok(cached.cipher.clone());
     }
-    let Reply::Key(key) = requests::submit(&Request::Key { name })? else { unreachable!("a key or an error") };
+    let Reply::Key(key) = requests::submit(Request::Key { name })? else { unreachable!("a key or an error") };
     // On a member: a key from before it joined must not be replaced without a word.
     if stored(name)?.is_some_and(|own| own != key) {
         return Err(Error::KeyConflict(name.to_string()));

@@ -11,7 +11,7 @@ use crate::logic::mark;
 use crate::logic::name::{Name, clip};
 use crate::logic::protocol::{Hello, Reply, Request};
 use crate::logic::slots::{Handle, Key, Source, Want};
-use crate::pg::{clock, process};
+use crate::pg::{clock, process, wal};
 use crate::settings;
 use std::collections::HashMap;
 use std::ffi::CString;
@@ -253,6 +253,8 @@ impl Member {
         } else {
             self.horizon = hello.horizon;
         }
+        // A standby may be about to become the allocator, and must not take its counters for stale.
+        let peer = Some(hello.peer).filter(|_| !wal::in_recovery());
         let floors: HashMap<_, _> = hello.floors.into_iter().collect();
         let was_connected = self.shared.state.with(|state| {
             for (_, mut buffer) in state.tags.iter() {
@@ -264,7 +266,7 @@ impl Member {
                     buffer.discard();
                 }
             }
-            state.link.peer = Some(hello.peer);
+            state.link.peer = peer;
             std::mem::replace(&mut state.link.connected, true)
         });
         self.greeted = true;

@@ -3,7 +3,7 @@
 use super::counter::Counter;
 use super::shared::{Role, shared};
 use super::wait::{self, Wait};
-use super::{catalog, keys, mail, registry};
+use super::{catalog, keys, mail, registry, segments};
 use crate::error::{Error, Result};
 use crate::logic::protocol::{self, Hello, Reply, Request};
 use crate::logic::slots::Key;
@@ -11,18 +11,23 @@ use crate::pg::{schema, wal};
 use std::sync::atomic::Ordering::SeqCst;
 
 /// For a user's call: runs here and in the caller's transaction, or, on a member, at the allocator.
-pub fn submit(request: &Request) -> Result<Reply> {
+pub fn submit(mut request: Request) -> Result<Reply> {
     let shared = shared()?;
     if wait::mode()?.role != Role::Member {
-        let reply = execute(request)?;
+        let reply = execute(&request)?;
         if matches!(request, Request::Advance { .. }) {
             wait::until_durable(shared.flush_wanted.load(SeqCst), |_| Ok(()))?;
         }
         return Ok(reply);
     }
-    let reply = mail::send(shared, request, &Wait::new(shared))?;
+    let wait = Wait::new(shared);
+    // A tag that this server has used before must not start again at the allocator.
+    if let Request::Create { tag, start: start @ 1.., .. } = &mut request {
+        *start = segments::highest_known(shared, *tag, &wait)?.saturating_add(1).max(*start);
+    }
+    let reply = mail::send(shared, &request, &wait)?;
     // Other members hear of these at their next heartbeat; here they hold at once.
-    let (tag, floor) = match *request {
+    let (tag, floor) = match request {
         Request::Advance { tag, past } => (tag, Some(past)),
         Request::Drop { tag } => (tag, None),
         _ => return Ok(reply),

@@ -102,7 +102,7 @@ fn refill_from_counter(shared: &Shared, handle: Handle, tag: Name, needed: fn(&B
         (buffer.slot.key == counter.key, needed(buffer), buffer.wanted_step(now))
     }) {
         Some((true, true, step)) => {
-            let (block, position) = counter.grant(step, 0)?;
+            let (block, position) = counter.grant(step)?;
             with_buffer(shared, handle, |buffer| buffer.offer(block, position, now));
             Ok(true)
         }
@@ -127,13 +127,14 @@ fn resolve(shared: &'static Shared, raw_tag: &[u8], wait: &Wait) -> Result<Memo>
     let tag = text::name("tag", raw_tag)?;
     loop {
         let version = cache::version();
-        let bound = match wait::mode()?.role {
+        let role = wait::mode()?.role;
+        let bound = match role {
             Role::Unset => return Err(Error::NoAllocator),
             Role::Local => bind_local(shared, tag)?,
             Role::Member => bind_member(shared, tag, wait)?,
         };
         let Some(handle) = bound else {
-            wait.for_worker()?;
+            if role == Role::Member { wait.for_allocator() } else { wait.for_worker() }?;
             continue;
         };
         let mut resolved = RESOLVED.borrow_mut();
@@ -162,7 +163,7 @@ fn bind_local(shared: &Shared, tag: Name) -> Result<Option<Handle>> {
 
 fn bind_member(shared: &'static Shared, tag: Name, wait: &Wait) -> Result<Option<Handle>> {
     let mode_version = shared.mode_version.load(SeqCst);
-    let Some(floor) = hand_over(shared, tag, wait)? else { return Ok(None) };
+    let floor = hand_over(shared, tag, wait)?;
     Ok(shared.state.with(|state| {
         (state.mode.role == Role::Member && shared.mode_version.load(SeqCst) == mode_version).then_some(())?;
         let handle = state.tags.bind(&Key::at_allocator(tag), clock::monotonic())?;
@@ -171,27 +172,36 @@ fn bind_member(shared: &'static Shared, tag: Name, wait: &Wait) -> Result<Option
     }))
 }
 
+/// On a member: the highest value of `tag` that this database knows to have been granted.
+pub fn highest_known(shared: &Shared, tag: Name, wait: &Wait) -> Result<i64> {
+    let cached =
+        shared.state.with(|state| state.tags.find(&Key::at_allocator(tag)).map(|(_, buffer)| buffer.slot.high));
+    Ok(hand_over(shared, tag, wait)?.max(cached.unwrap_or(0)))
+}
+
 /// Retires this database's own counter for a tag that the allocator now serves, and returns the
-/// value that the allocator's blocks must exceed. None until it is known who the allocator is.
-fn hand_over(shared: &'static Shared, tag: Name, wait: &Wait) -> Result<Option<i64>> {
-    let peer = shared.state.with(|state| state.link.peer);
-    if peer == Some(shared.this_peer()) || Row::find(tag)?.is_none() {
-        return Ok(Some(0));
-    }
-    let mut counter = match Counter::lock(tag) {
-        Err(Error::StaleCounter(_) | Error::UnknownTag { .. }) => return Ok(Some(0)),
-        other => other?,
-    };
-    let (highest, live) = (counter.highest(), counter.live().is_some());
-    let position = match (live, peer) {
-        (false, _) => counter.position(),
-        (true, Some(_)) => counter.store(highest, false)?,
-        (true, None) => {
-            drop(counter);
-            return wait.for_allocator().map(|()| None);
+/// value that the allocator's blocks must exceed.
+fn hand_over(shared: &Shared, tag: Name, wait: &Wait) -> Result<i64> {
+    loop {
+        let peer = shared.state.with(|state| state.link.peer);
+        if peer == Some(shared.this_peer()) || Row::find(tag)?.is_none() {
+            return Ok(0);
         }
-    };
-    drop(counter);
-    wait::until_durable(position, |_| Ok(()))?;
-    Ok(Some(highest))
+        let mut counter = match Counter::lock(tag) {
+            Err(Error::StaleCounter(_) | Error::UnknownTag { .. }) => return Ok(0),
+            other => other?,
+        };
+        let highest = counter.highest();
+        let retired_at = match (counter.live(), peer) {
+            (None, _) => Some(counter.position()),
+            (Some(_), Some(_)) => Some(counter.store(highest, false)?),
+            // The allocator may yet turn out to be this very database.
+            (Some(_), None) => None,
+        };
+        drop(counter);
+        match retired_at {
+            Some(position) => return wait::until_durable(position, |_| Ok(())).map(|()| highest),
+            None => wait.for_allocator()?,
+        }
+    }
 }

@@ -5,6 +5,7 @@ use crate::error::{Error, Result};
 use crate::pg::shmem::Sleeper;
 use crate::pg::{clock, process};
 use crate::settings;
+use std::cell::LazyCell;
 use std::sync::atomic::Ordering::SeqCst;
 
 /// The longest sleep between two looks, in milliseconds.
@@ -69,7 +70,8 @@ impl Wait {
 /// a call made just after it goes by the new settings.
 pub fn mode() -> Result<Mode> {
     let shared = shared()?;
-    let wait = Wait::new(shared);
+    // Made only when needed, since its end would take an outer wait out of the queue.
+    let wait = LazyCell::new(|| Wait::new(shared));
     loop {
         let mode = shared.state.with(|state| state.mode);
         if mode == Mode::configured() || process::reload_is_pending() || wait.has_lasted(RELOAD_GRACE) {

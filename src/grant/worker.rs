@@ -25,6 +25,7 @@ struct Worker {
 
 pub fn run() {
     let shared = shared::attached().expect("the worker exists only with shared memory");
+    process::at_exit(|| shared::attached().into_iter().for_each(|shared| shared.worker.vacate()));
     shared.worker.claim();
     let mut worker = Worker { shared, mode: Mode::configured(), keeper: None, member: None, caught_up_at: 0 };
     worker.enter_mode();

@@ -237,7 +237,7 @@ impl<'a> Table<'a> {
     }
 
     /// The slot that has gone the most evictions without serving. Callers leave no trace but the
-    /// window's position, so that is what is compared.
+    /// window's position, so that is what is compared. Tags that never had a block, such as typos, go first.
     fn victim(&mut self, now: u64) -> Option<usize> {
         let eviction = self.last_ticket;
         let candidates = self.iter().filter_map(|(handle, Buffer { slot, window })| {
@@ -245,8 +245,8 @@ impl<'a> Table<'a> {
             if slot.last_seen.0 != position {
                 slot.last_seen = (position, eviction + 1);
             }
-            (slot.awaited_until <= now).then_some((slot.last_seen.1, handle.index))
+            (slot.awaited_until <= now).then_some((slot.high > 0, slot.last_seen.1, handle.index))
         });
-        candidates.min().map(|(_, index)| index)
+        candidates.min().map(|(.., index)| index)
     }
 }

@@ -64,6 +64,17 @@ pub fn server_name() -> String {
     name.replace(|c: char| !c.is_ascii(), "?")
 }
 
+/// Runs `action` when this process exits, while it still has shared memory.
+pub fn at_exit(action: fn()) {
+    #[pg_guard]
+    extern "C-unwind" fn run(_code: c_int, action: pg_sys::Datum) {
+        // SAFETY: the datum is the function pointer from below.
+        unsafe { std::mem::transmute::<usize, fn()>(action.value())() }
+    }
+    // SAFETY: only stores its arguments.
+    unsafe { pg_sys::before_shmem_exit(Some(run), (action as usize).into()) }
+}
+
 /// Can be cancelled.
 pub fn wait_for_clock(milliseconds: u64) {
     wait(milliseconds, None, c"IdgenClock");

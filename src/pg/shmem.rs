@@ -155,17 +155,13 @@ impl Drop for Sleeper<'_> {
 pub struct Doorbell(AtomicPtr<pg_sys::Latch>);
 
 impl Doorbell {
-    /// Until this process exits.
-    pub fn claim(&'static self) {
-        extern "C-unwind" fn vacate(_code: i32, doorbell: pg_sys::Datum) {
-            // SAFETY: the datum is the static reference from below.
-            unsafe { &*doorbell.cast_mut_ptr::<Doorbell>() }.0.store(std::ptr::null_mut(), Ordering::SeqCst);
-        }
-        // SAFETY: a connected process's latch is in shared memory.
-        unsafe {
-            pg_sys::before_shmem_exit(Some(vacate), std::ptr::from_ref(self).into());
-            self.0.store(pg_sys::MyLatch, Ordering::SeqCst);
-        }
+    pub fn claim(&self) {
+        // SAFETY: reads a global. A connected process's latch is in shared memory.
+        self.0.store(unsafe { pg_sys::MyLatch }, Ordering::SeqCst);
+    }
+
+    pub fn vacate(&self) {
+        self.0.store(std::ptr::null_mut(), Ordering::SeqCst);
     }
 
     pub fn is_claimed(&self) -> bool {

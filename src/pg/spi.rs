@@ -51,6 +51,7 @@ fn run(sql: &'static str, parameters: &[&dyn Display], read_only: bool) -> Vec<S
     // SAFETY: this follows the SPI protocol, and copies the rows out before SPI_finish frees them.
     // After an error, the abort closes SPI and restores `search_path`.
     unsafe {
+        pg_sys::PreventCommandIfParallelMode(c"a lookup in idgen's catalog".as_ptr());
         let level = pg_sys::NewGUCNestLevel();
         super::guc::set_until_restored(c"search_path", c"pg_catalog, pg_temp");
         pg_sys::SPI_connect();

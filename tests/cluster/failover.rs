@@ -89,6 +89,24 @@ fn members_follow_the_allocator_to_its_synchronous_standby() {
 }
 
 #[test]
+fn an_allocator_that_points_at_itself_fails_over_with_its_counters() {
+    let (mut primary, ledger) = (Server::local(&[]), Ledger::default());
+    let address = Proxy::to(primary.port);
+    primary.reload(&[&format!("idgen.allocator = '{}'", conninfo(address.port))]);
+    let standby = primary.standby(primary.port, &["idgen.grant_timeout = 1s"]);
+    ledger.draw(&primary, 100);
+    standby.catch_up_with(&primary);
+    standby.await_true("(idgen_status()->'allocator'->'connected')::boolean");
+    primary.crash();
+    standby.promote();
+    standby.refusal("SELECT segment_next('t')").says("53000");
+    address.retarget(standby.port);
+    standby.reload(&["idgen.grant_timeout = 1min"]);
+    ledger.draw_as(primary.port, &mut standby.connect(), 100);
+    ledger.check();
+}
+
+#[test]
 fn an_allocator_whose_standby_is_away_grants_nothing() {
     let allocator = Server::local(&[]);
     let member = Server::member(allocator.port, &["idgen.grant_timeout = 2s"]);

@@ -69,6 +69,21 @@ fn changing_the_allocator_under_load_never_restarts_or_resumes_a_counter() {
 }
 
 #[test]
+fn a_server_that_joins_brings_its_counters_along() {
+    let (joiner, allocator) = (Server::local(&[]), Server::local(&[]));
+    let other = Server::member(allocator.port, &[]);
+    joiner.sql("SELECT segment_advance('t', 5000000), segment_create('own', 70000)");
+    [&allocator, &other].iter().for_each(|server| drop(server.sql(NEXT)));
+    joiner.reload(&[&pointing_at(&allocator)]);
+
+    joiner.sql("SELECT segment_create('own')");
+    assert_eq!(other.number("SELECT segment_next('own')"), 70_000);
+    assert_eq!(joiner.number(NEXT), 5_000_001);
+    assert!(allocator.number(NEXT) > 5_000_000);
+    other.await_true("SELECT values_left = 0 FROM idgen.segment_status WHERE tag = 't'");
+}
+
+#[test]
 fn tags_are_managed_from_any_member_while_others_hold_blocks() {
     let (allocator, ledger) = (Server::start(&[]), Ledger::default());
     let [a, b] = [(); 2].map(|()| Server::member(allocator.port, &[]));

@@ -94,6 +94,20 @@ fn a_lost_reply_to_a_create_is_reported_as_unknown() {
 }
 
 #[test]
+fn a_terminated_sessions_request_is_not_sent_later() {
+    let allocator = Server::local(&[]);
+    let link = Proxy::to(allocator.port);
+    link.set(Link::Cut);
+    let member = Server::member(link.port, &["idgen.grant_timeout = 1min"]);
+    std::thread::scope(|scope| {
+        scope.spawn(|| member.refusal("SELECT segment_drop('t')"));
+        member.await_value("SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE backend_type = 'client backend' AND wait_event_type = 'Extension'");
+    });
+    link.set(Link::Open(0));
+    assert_eq!(member.number(NEXT), 1);
+}
+
+#[test]
 fn a_silent_first_host_does_not_hide_the_second() {
     let allocator = Server::local(&[]);
     let silent = Proxy::to(allocator.port);

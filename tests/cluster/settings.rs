@@ -125,6 +125,26 @@ fn the_extension_installs_in_any_schema_and_ignores_default_privileges() {
 }
 
 #[test]
+fn nothing_planted_in_the_target_schema_is_called() {
+    let server = Server::start(&[LOCAL]);
+    server.sql("DROP EXTENSION idgen");
+    let traps = [
+        ("convert_to(text, text)", "bytea"),
+        ("concat_ws(text, text, text)", "text"),
+        ("same(oid, regclass)", "boolean"),
+        ("segment_create(tag text, max_step integer, if_not_exists boolean)", "boolean"),
+    ];
+    for (signature, result) in traps {
+        server.sql(&format!(
+            "CREATE FUNCTION {signature} RETURNS {result} LANGUAGE plpgsql AS $$ BEGIN RAISE 'trapped'; END $$"
+        ));
+    }
+    server.sql("CREATE OPERATOR = (LEFTARG = oid, RIGHTARG = regclass, FUNCTION = same); CREATE EXTENSION idgen");
+    server.sql("CREATE TABLE t (id bigint DEFAULT segment_next('t')); SELECT idgen_resync()");
+    assert_eq!(Server::member(server.port, &[]).number("SELECT segment_next('t')"), 1);
+}
+
+#[test]
 fn memory_is_small_and_flat() {
     let server = Server::local(&[]);
     assert!(server.number("SELECT size FROM pg_shmem_allocations WHERE name = 'idgen'") < 2_000_000);

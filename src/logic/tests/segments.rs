@@ -65,7 +65,8 @@ fn eviction_spares_a_busy_tag_and_one_that_is_awaited() {
         table.get(awaited).unwrap().draw(0, 0);
         for tag in 3..20 {
             assert!(windows[busy.index].take(busy.ticket).is_some());
-            table.bind(&key(tag), 0).unwrap();
+            let newcomer = table.bind(&key(tag), 0).unwrap();
+            table.get(newcomer).unwrap().offer(Block { after: 0, last: 100 }, 0, 0);
         }
         assert!(table.get(awaited).is_some());
     });

@@ -17,7 +17,8 @@ INSERT INTO "Odd ""Name""" DEFAULT VALUES RETURNING *;
 CREATE TABLE parts (id bigint PRIMARY KEY) PARTITION BY HASH (id);
 CREATE TABLE parts_0 PARTITION OF parts FOR VALUES WITH (MODULUS 1, REMAINDER 0);
 CREATE TABLE lines (part integer UNIQUE REFERENCES parts);
-CREATE TABLE notes (part integer REFERENCES lines (part));
+CREATE TABLE notes (part integer);
+CREATE TABLE notes_child (FOREIGN KEY (part) REFERENCES lines (part)) INHERITS (notes);
 INSERT INTO parts VALUES (5);
 SELECT fails($$SELECT idgen_adopt('parts', 'id', 'snowflake')$$);
 ALTER TABLE lines ALTER COLUMN part TYPE bigint;
@@ -36,6 +37,8 @@ SELECT fails($$SELECT idgen_adopt('narrow', 'id', 'segment', 'serials')$$);
 SELECT idgen_adopt('narrow', 'id', 'segment');
 INSERT INTO narrow DEFAULT VALUES RETURNING id;
 SELECT max_step FROM idgen.segments WHERE tag = 'narrow';
+ALTER TABLE narrow ADD other bigint;
+SELECT fails($$SELECT idgen_adopt('narrow', 'other', 'segment')$$);
 
 CREATE TABLE odd (tiny smallint, full_up integer, far bigint, word text);
 INSERT INTO odd VALUES (1, 2147483000, 9223372036854775807, 'x');
@@ -55,5 +58,5 @@ SELECT fails($$SELECT idgen_adopt('odd', 'far', 'segment')$$);
 ROLLBACK;
 SELECT count(*) AS defaults_left_behind FROM pg_attrdef WHERE adrelid = 'odd'::regclass;
 
-DROP TABLE serials, "Odd ""Name""", notes, lines, parts, narrow, odd;
+DROP TABLE serials, "Odd ""Name""", notes, notes_child, lines, parts, narrow, odd;
 SELECT count(segment_drop(tag)) FROM (SELECT tag FROM idgen.segments) t;

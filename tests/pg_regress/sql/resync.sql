@@ -1,11 +1,12 @@
 SELECT segment_create('plain'), segment_create('it''s (odd)::text'), segment_create('short'), segment_create('coded');
+CREATE DOMAIN lost AS bigint DEFAULT segment_next('lost');
 CREATE TABLE loaded (
     id     bigint  DEFAULT snowflake_next(),
     plain  integer DEFAULT segment_next('plain'),
     worded varchar(30) DEFAULT segment_next('it''s (odd)::text'::varchar)::text,
     short  text    DEFAULT base62_encode(segment_next('short'), 4),
     coded  text    DEFAULT opaque_encode('link', segment_next('coded')),
-    lost   bigint  DEFAULT segment_next('lost'),
+    lost   lost,
     tagged text    DEFAULT 'INV-' || segment_next('plain')
 ) PARTITION BY LIST (plain);
 CREATE TABLE loaded_rest PARTITION OF loaded DEFAULT;
@@ -26,4 +27,5 @@ INSERT INTO loaded (id) VALUES (9223372036854775807);
 SELECT left(fails('SELECT idgen_resync()'), 60);
 
 DROP TABLE loaded;
+DROP DOMAIN lost;
 SELECT count(segment_drop(tag)) FROM (SELECT tag FROM idgen.segments) t;

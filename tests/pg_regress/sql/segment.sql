@@ -69,6 +69,7 @@ SELECT fails($$UPDATE idgen.segments SET step = 1$$);
 SELECT fails($$DELETE FROM idgen.segments$$);
 SELECT fails($$TRUNCATE idgen.segments RESTART IDENTITY$$);
 SELECT fails($$DELETE FROM idgen.nodes$$);
+SELECT left(fails($$INSERT INTO idgen.nodes VALUES (1, '', NULL, true, now(), 'infinity', now())$$), 5);
 SELECT left(fails($$INSERT INTO idgen.segments SELECT 'twin', counter, 1, 1 FROM idgen.segments WHERE tag = 'orders'$$), 5);
 INSERT INTO idgen.segments VALUES ('manual', idgen.counter_name('manual'), 1, 1);
 SELECT fails($$SELECT segment_next('manual')$$);
