@@ -18,8 +18,11 @@ use pgrx::datum::TimestampWithTimeZone;
 /// `#[pg_extern]` keeps the SQLSTATE and hint of this error type alone.
 type Reported<T> = Result<T, pgrx::pg_sys::panic::ErrorReport>;
 
+/// Not `ok_or`, which would build and drop an error on every call.
+#[inline(always)]
 fn required<T>(what: &'static str, value: Option<T>) -> Result<T> {
-    value.ok_or(Error::Null(what))
+    let Some(value) = value else { return Err(Error::Null(what)) };
+    Ok(value)
 }
 
 fn timestamp(unix: i64, id: impl ToString) -> Result<TimestampWithTimeZone> {

@@ -13,12 +13,13 @@ use crate::pg::call::Memo;
 use crate::pg::{Local, cache, clock, text};
 use crate::settings;
 use foldhash::fast::FixedState;
+use smallvec::SmallVec;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::SeqCst;
 
-/// By the tag's bytes in the database's encoding.
-type Resolved = HashMap<Box<[u8]>, Memo, FixedState>;
+/// By the tag's bytes in the database's encoding. Most are held inline, which saves a cache miss.
+type Resolved = HashMap<SmallVec<[u8; 32]>, Memo, FixedState>;
 
 static RESOLVED: Local<RefCell<Resolved>> = Local::new(RefCell::new(HashMap::with_hasher(FixedState::with_seed(0))));
 

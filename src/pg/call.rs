@@ -137,7 +137,7 @@ pub fn uuid(bytes: [u8; 16]) -> pg_sys::Datum {
 }
 
 /// `palloc` without the `sigsetjmp` that pgrx wraps around it.
-#[inline]
+#[inline(always)]
 fn allocate(size: usize) -> *mut u8 {
     unsafe extern "C" {
         fn palloc_extended(size: usize, flags: c_int) -> *mut c_void;

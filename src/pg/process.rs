@@ -22,13 +22,16 @@ pub fn database() -> u32 {
 }
 
 /// Refuses as `nextval` does. Every transaction on a standby is read-only.
-#[inline]
+#[inline(always)]
 pub fn require_writable(what: &CStr) {
-    // SAFETY: reads a global, and passes a C string.
-    unsafe {
-        if pg_sys::XactReadOnly {
-            pg_sys::PreventCommandIfReadOnly(what.as_ptr());
-        }
+    #[cold]
+    fn refuse(what: &CStr) {
+        // SAFETY: passes a C string.
+        unsafe { pg_sys::PreventCommandIfReadOnly(what.as_ptr()) }
+    }
+    // SAFETY: reads a global.
+    if unsafe { pg_sys::XactReadOnly } {
+        refuse(what);
     }
 }
 

@@ -5,7 +5,7 @@ use crate::{median, seconds};
 use idgen_tests::{Server, Session};
 use std::sync::Barrier;
 
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 11;
 pub const NUMBERS: &str = "(SELECT generate_series(1000000000000001, 1000000000100000) AS n) t";
 
 #[derive(Clone, Copy)]
