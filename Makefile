@@ -1,5 +1,5 @@
 # Every target takes PG_CONFIG=/path/to/pg_config.
-export PG_CONFIG DESTDIR
+export PG_CONFIG DESTDIR UPGRADE_FROM
 
 TOOL = scripts/sandbox.sh cargo run --locked --quiet --package idgen-tests --bin
 
@@ -21,19 +21,21 @@ package: setup all
 demo demo-fleet psql bench chaos: setup all
 	@$(TOOL) $@ -- $(ARGS)
 
-# ARGS selects cluster tests by name. They mostly wait, so more run at once than there are cores.
 test:
 	@scripts/setup.sh test
 	@scripts/build.sh
-	scripts/cargo.sh test --package idgen
-	scripts/sandbox.sh cargo test --locked --package idgen-tests --test cluster -- --test-threads 4 $(ARGS)
+	scripts/test.sh $(ARGS)
 
 lint:
 	@scripts/setup.sh lint
+	@scripts/python.sh
 	cargo fmt --all --check
 	scripts/cargo.sh clippy --workspace --all-targets -- -D warnings
 	scripts/cargo.sh check --workspace
+	cc -Wall -Wextra -Werror -fanalyzer -c -o /dev/null tests/src/*.c
 	shellcheck --external-sources --source-path=SCRIPTDIR scripts/*.sh .ci/run
+	target/venv/bin/ruff check --no-cache tests/clients
+	target/venv/bin/ruff format --no-cache --check tests/clients
 
 clean:
 	rm -rf target

@@ -7,7 +7,7 @@
 if [[ -f $built/idgen.so && -z $(find src sql Cargo.toml Cargo.lock idgen.control -newer "$built/idgen.so") ]]; then
     exit
 fi
-[[ $(cargo pgrx --version 2>/dev/null) == "cargo-pgrx $pgrx_version" ]] || scripts/setup.sh
+scripts/setup.sh
 
 rm -rf "$built"
 cargo pgrx package --package idgen --pg-config "$pg_config" "${features[@]}" --out-dir "$built/staged"

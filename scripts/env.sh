@@ -40,3 +40,4 @@ major=${pg_config:+$("$pg_config" --version | grep -oE '[0-9]+' | head -n 1)}
 export PATH=$tools/bin:$PATH
 export PGRX_PG_CONFIG_PATH=$pg_config
 export BINDGEN_EXTRA_CLANG_ARGS="-idirafter $PWD/scripts/include"
+[[ $major != 18 ]] || export CFLAGS="${CFLAGS:-} $BINDGEN_EXTRA_CLANG_ARGS"

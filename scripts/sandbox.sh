@@ -10,7 +10,7 @@ clean_up() {
         pid=$(head -n 1 "$file" 2>/dev/null) || continue
         # The file may be stale, and its process ID someone else's by now.
         [[ $(readlink "/proc/$pid/cwd") == "${file%/*}" ]] || continue
-        kill -QUIT "$pid" && kill -CONT "$pid" && timeout 20 tail --pid="$pid" -f /dev/null || true
+        { kill -QUIT "$pid" && kill -CONT "$pid" && timeout 20 tail --pid="$pid" -f /dev/null; } || true
     done
     rm -rf "$sandbox"
 }
@@ -27,7 +27,7 @@ for folder in --pkglibdir --sharedir; do
 done
 bin=$("$pg_config" --bindir)
 mkdir -p "$sandbox$bin"
-cp "$bin"/{postgres,initdb,psql,pgbench,pg_*} "$sandbox$bin"
+cp "$bin"/{postgres,initdb,psql,pgbench,vacuumdb,pg_*} "$sandbox$bin"
 find "$sandbox" -type l \( -name 'idgen.*' -o -name 'idgen--*' \) -delete
 DESTDIR=$sandbox scripts/install.sh
 

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what a build needs and is missing, or says exactly what to install.
-# With the argument `test`, also what the tests need; with `lint`, what the linters need.
+# The arguments `test` and `lint` add what those need. `neighbours` adds the programs that some
+# tests skip without; Debian starts them as services, so that is meant for CI.
 . "$(dirname "$0")/env.sh"
 
 missing=()
@@ -28,7 +29,15 @@ if [[ -z ${LIBCLANG_PATH:-} ]] && ! has_file '/usr/lib64/libclang.so*' >/dev/nul
 fi
 if [[ " $* " == *" test "* ]]; then
     need faketime command -v faketime
+    need openssl command -v openssl
+fi
+if [[ " $* " =~ \ (test|lint)\  ]]; then
     need python3-venv python3 -c 'import ensurepip'
+fi
+if [[ " $* " == *" neighbours "* ]]; then
+    need pgbouncer test -x /usr/sbin/pgbouncer
+    need prometheus-postgres-exporter command -v prometheus-postgres-exporter
+    need prometheus command -v promtool
 fi
 if [[ " $* " == *" lint "* ]]; then
     need shellcheck command -v shellcheck

@@ -99,7 +99,7 @@ impl Member {
 
     /// Hands back the rest of the lease, once the generator is closed at `reached`. If the
     /// allocator is away, the lease just runs out.
-    pub fn leave(mut self, reached: Option<i64>) {
+    pub fn leave(mut self, reached: Option<i64>, mut flush: impl FnMut() -> u64) {
         let deadline = clock::monotonic() + RELEASE_TIMEOUT;
         let mut release = reached.map(|reached| Request::Release { holder: self.holder, reached });
         while self.link.socket().is_some() && clock::monotonic() < deadline {
@@ -108,7 +108,8 @@ impl Member {
                 self.in_flight = vec![(Asker::Worker, release.clone())];
                 self.link.send(&[release], clock::monotonic());
             }
-            self.wait(TICK);
+            // The allocator may be this server, whose reply waits for our own flush.
+            self.wait(flush());
             if let Some(event) = self.link.poll(clock::monotonic()) {
                 self.handle(event, None, clock::monotonic());
             }

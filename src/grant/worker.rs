@@ -96,7 +96,7 @@ impl Worker {
     fn leave_mode(&mut self) {
         let reached = self.keeper.as_mut().map(Keeper::close);
         if let Some(member) = self.member.take() {
-            member.leave(reached);
+            member.leave(reached, || self.flush());
         }
     }
 

@@ -1,1 +1,138 @@
+//! Real clients and neighbours. The recipes in docs/clients.md are the ones that run here.
 
+use idgen_tests::ledger::BOTH;
+use idgen_tests::sandbox::{self, PASSWORD, project, run};
+use idgen_tests::server::LOCAL;
+use idgen_tests::{Ledger, Server, Session, Writers, until};
+use std::io::{Read, Write};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+fn follows_its_recipe(client: &str) {
+    let (server, folder) = (Server::start(&[LOCAL]), tempfile::tempdir().unwrap());
+    server.sql("SELECT segment_create('orders', 70)");
+    let clients = project().join("tests/clients");
+    let mut python = Command::new(project().join("target/venv/bin/python"));
+    let returned = run(python
+        .arg("-B")
+        .arg(clients.join(format!("with_{client}.py")))
+        .envs(server.environment())
+        .current_dir(&folder));
+    assert_eq!(returned, server.sql("SELECT id, number FROM shop_order ORDER BY id"));
+    assert_eq!(
+        server.sql("SELECT min(number), count(*), min(snowflake_time(id)) > now() - interval '1 hour' FROM shop_order"),
+        "70|3|t"
+    );
+
+    let recipe = std::fs::read_to_string(clients.join(format!("{client}_models.py"))).unwrap();
+    assert!(include_str!("../../docs/clients.md").contains(&recipe), "docs/clients.md differs from the tested recipe");
+}
+
+#[test]
+fn django() {
+    follows_its_recipe("django");
+}
+
+#[test]
+fn sqlalchemy_with_alembic() {
+    follows_its_recipe("sqlalchemy");
+}
+
+struct Daemon(Child);
+
+impl Daemon {
+    fn start(command: &mut Command) -> Daemon {
+        Daemon(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+fn installed(program: &str) -> Option<PathBuf> {
+    let folders =
+        std::env::split_paths(&std::env::var_os("PATH").unwrap()).chain(["/usr/sbin".into()]).collect::<Vec<_>>();
+    let found = folders.into_iter().map(|folder| folder.join(program)).find(|path| path.exists());
+    if found.is_none() {
+        crate::skipped(&format!("{program} is not installed"));
+    }
+    found
+}
+
+fn pooler(program: &PathBuf, server: &Server) -> (Daemon, u16) {
+    let (port, users, settings) = (sandbox::free_port(), server.file("users.txt"), server.file("pgbouncer.ini"));
+    sandbox::write(&users, &format!("\"postgres\" \"{}\"\n", *PASSWORD));
+    let text = format!(
+        "[databases]\npostgres = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n\
+         unix_socket_dir =\nauth_type = plain\nauth_file = {}\npool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n",
+        server.port,
+        users.display()
+    );
+    sandbox::write(&settings, &text);
+    let daemon = Daemon::start(sandbox::command(program).arg(settings));
+    until("PgBouncer is up", || Session::open(port, "postgres", "postgres").is_ok());
+    (daemon, port)
+}
+
+#[test]
+fn pgbouncer_in_transaction_mode_before_members_and_before_the_allocator() {
+    let Some(program) = installed("pgbouncer") else { return };
+    let (allocator, ledger) = (Server::local(&[]), Ledger::default());
+    allocator.sql("SELECT segment_alter('t', 100, 100)");
+    let (_before_allocator, port) = pooler(&program, &allocator);
+    let members = ["", "idgen.node_id = 7", ""].map(|pin| Server::member(port, &[pin]));
+    let poolers = members.each_ref().map(|member| pooler(&program, member));
+    let writers = poolers.each_ref().map(|&(_, port)| Writers::start(port, &ledger, &BOTH, 4, 100));
+    until("enough IDs are drawn", || ledger.count() > 50_000);
+    Writers::await_all(&writers);
+    Server::member(port, &["idgen.node_id = 7"]).refusal("SELECT snowflake_next()").says("node number 7 is held");
+    let refusals: Vec<_> = writers.into_iter().flat_map(Writers::finish).collect();
+    assert!(refusals.is_empty(), "{refusals:?}");
+    ledger.check();
+}
+
+#[test]
+fn postgres_exporter_serves_every_metric_that_the_alerts_use() {
+    let Some(program) = installed("prometheus-postgres-exporter") else { return };
+    let allocator = Server::local(&[]);
+    let member = Server::member(allocator.port, &[]);
+    member.sql(&format!(
+        "CREATE ROLE monitor LOGIN PASSWORD '{}' IN ROLE pg_monitor; SELECT snowflake_next(), segment_next('t')",
+        *PASSWORD
+    ));
+    let (port, queries) = (sandbox::free_port(), member.file("queries.yaml"));
+    sandbox::write(&queries, include_str!("../../monitoring/queries.yaml"));
+    let source = format!("postgresql://monitor:{}@127.0.0.1:{}/postgres?sslmode=disable", *PASSWORD, member.port);
+    let mut exporter = sandbox::command(program);
+    exporter
+        .env("DATA_SOURCE_NAME", source)
+        .arg(format!("--web.listen-address=127.0.0.1:{port}"))
+        .arg("--extend.query-path")
+        .arg(queries);
+    let _exporter = Daemon::start(exporter.args(["--disable-default-metrics", "--disable-settings-metrics"]));
+
+    let mut page = String::new();
+    until("the exporter answers", || {
+        let Ok(mut stream) = std::net::TcpStream::connect(("127.0.0.1", port)) else { return false };
+        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut page)).is_ok()
+    });
+    let value = |metric: &str| -> f64 {
+        let line =
+            page.lines().find(|line| line.starts_with(&format!("{metric}{{"))).unwrap_or_else(|| panic!("no {metric}"));
+        line.rsplit(' ').next().unwrap().parse().unwrap()
+    };
+    assert_eq!(["idgen_node", "idgen_allocator_connected", "idgen_segment_values_left"].map(value), [1.0, 1.0, 999.0]);
+    let words = include_str!("../../monitoring/alerts.yaml").split(|c: char| !c.is_alphanumeric() && c != '_');
+    words.filter(|word| word.starts_with("idgen_")).for_each(|metric| assert!(value(metric).is_finite(), "{metric}"));
+}
+
+#[test]
+fn the_alerts_fire_when_they_should() {
+    let Some(program) = installed("promtool") else { return };
+    let report =
+        run(Command::new(program).args(["test", "rules"]).arg(project().join("tests/clients/alerts.test.yaml")));
+    assert!(report.contains("SUCCESS"), "{report}");
+}

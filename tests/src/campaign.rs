@@ -184,6 +184,13 @@ impl Campaign {
         }
         let Node { server, link, .. } = &self.nodes[ALLOCATOR];
         self.standby.get_or_insert_with(|| server.standby(link.port, &[]));
+        for Node { server, .. } in &self.nodes {
+            assert!(
+                !server.has_crashed_by_itself(),
+                "a process on port {} died of something other than a fault",
+                server.port
+            );
+        }
         Writers::await_all(
             self.nodes.iter().map(|node| &node.writers).chain(self.clones.iter().map(|(writers, _)| writers)),
         );

@@ -25,15 +25,11 @@ static HOME: LazyLock<PathBuf> = LazyLock::new(|| {
     home
 });
 
-/// The LD_PRELOAD for a fake clock. libfaketime stops faking during `select`, and PostgreSQL 15
-/// forks workers from a signal handler inside that call, so a shim takes `select` away from it.
+/// The LD_PRELOAD for a fake clock.
 pub static FAKETIME: LazyLock<String> = LazyLock::new(|| {
-    let (source, shim) = (HOME.join("select.c"), HOME.join("select.so"));
-    write(
-        &source,
-        "int __select(); int select(int n, void *r, void *w, void *e, void *t) { return __select(n, r, w, e, t); }",
-    );
-    run(command("cc").args(["-std=c99", "-shared", "-fPIC", "-o"]).args([&shim, &source]));
+    let (source, shim) = (HOME.join("shim.c"), HOME.join("shim.so"));
+    write(&source, include_str!("faketime_shim.c"));
+    run(command("cc").args(["-shared", "-fPIC", "-o"]).args([&shim, &source]).arg("-ldl"));
     format!("{} {}", shim.display(), run(Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])))
 });
 
@@ -49,8 +45,12 @@ pub fn pg_config(option: &str) -> String {
     run(Command::new(variable("IDGEN_PG_CONFIG")).arg(option))
 }
 
+pub fn extension_folder() -> PathBuf {
+    format!("{}{}/extension", variable("IDGEN_SANDBOX").display(), pg_config("--sharedir")).into()
+}
+
 pub fn has_extension(name: &str) -> bool {
-    Path::new(&pg_config("--sharedir")).join(format!("extension/{name}.control")).exists()
+    extension_folder().join(format!("{name}.control")).exists()
 }
 
 /// The top of the source tree.

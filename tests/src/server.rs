@@ -107,6 +107,10 @@ impl Server {
         String::from_utf8_lossy(&fs::read(self.file("log")).unwrap_or_default()).into()
     }
 
+    pub fn has_crashed_by_itself(&self) -> bool {
+        self.log().lines().any(|line| line.contains("terminated by signal") && !line.contains("signal 9"))
+    }
+
     fn configuration(&self) -> String {
         fs::read_to_string(self.data().join("postgresql.conf")).unwrap()
     }
