@@ -28,6 +28,11 @@ done
 bin=$("$pg_config" --bindir)
 mkdir -p "$sandbox$bin"
 cp "$bin"/{postgres,initdb,psql,pgbench,vacuumdb,pg_*} "$sandbox$bin"
+if [[ $("$sandbox$bin/pg_config" --sharedir) != "$sandbox"/* ]]; then
+    # Conda's builds do not: their paths are patched in at installation, and padded with room for more.
+    SANDBOX=$sandbox LIB=$("$pg_config" --pkglibdir) SHARE=$("$pg_config" --sharedir) perl -0777 -pi -e \
+        '$room = length $ENV{SANDBOX}; s/(\Q$ENV{LIB}\E|\Q$ENV{SHARE}\E)\0{$room}(?=\0)/$ENV{SANDBOX}$1/g' "$sandbox$bin/postgres"
+fi
 find "$sandbox" -type l \( -name 'idgen.*' -o -name 'idgen--*' \) -delete
 DESTDIR=$sandbox scripts/install.sh
 

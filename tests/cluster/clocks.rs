@@ -24,19 +24,17 @@ fn logical_carries_on_and_logs_once() {
 
 #[test]
 fn a_step_back_of_five_milliseconds_repeats_nothing_under_any_policy() {
-    for (policy, refuses) in [("", false), (WAIT, true)] {
-        let (server, ledger) = (Server::local(&[FAKE_CLOCK, policy, "idgen.max_clock_wait = 0"]), Ledger::default());
-        let mut session = server.connect();
-        for (time, is_behind) in [("00.105", false), ("00.100", true), ("00.105", false), ("00.106", false)] {
-            server.set_clock(&format!("2080-01-01 00:00:{time}"));
-            // One ID in a millisecond that has just started may be its last.
-            session.sql("SET statement_timeout = '20s'");
-            match ledger.try_draw(&mut session, 0, Snowflake, 1) {
-                Err(refusal) if is_behind => {
-                    assert!(refuses && refusal.0.contains("the clock is 5 ms behind"), "{refusal:?}")
-                }
-                Ok(_) => assert!(!(refuses && is_behind)),
-                Err(refusal) => drop(refusal.says("57014")),
+    // A wide sequence, since under `wait` a full millisecond would never end on this frozen clock.
+    let settings = [FAKE_CLOCK, "idgen.max_clock_wait = 0", "idgen.node_bits = 0", "idgen.sequence_bits = 22"];
+    for policy in ["", WAIT] {
+        let (server, ledger) = (Server::local(&[&settings[..], &[policy]].concat()), Ledger::default());
+        for millisecond in [105, 100, 105, 106] {
+            server.set_clock(&format!("2080-01-01 00:00:00.{millisecond}"));
+            let drawn = ledger.try_draw(&mut server.connect(), 0, Snowflake, 1);
+            if policy == WAIT && millisecond == 100 {
+                drawn.unwrap_err().says("the clock is 5 ms behind");
+            } else {
+                drawn.unwrap();
             }
         }
         ledger.check();

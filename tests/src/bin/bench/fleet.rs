@@ -27,7 +27,7 @@ fn distant(allocator: &Server) {
     let mut session = member.connect();
     header(&["100,000 IDs a second, 50 ms from the allocator", "grants", "calls that waited", "step"]);
     let mut before = [0, 0];
-    for (label, seconds) in [("first 2 s", 2), ("next 30 s", 30)] {
+    for (label, seconds) in [("first 2 s", 2), ("next 25 s", 25)] {
         let started = Instant::now();
         for tick in 1..=seconds * 100 {
             session.sql("SELECT max(segment_next('far')) FROM generate_series(1, 1000)");

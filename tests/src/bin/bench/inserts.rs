@@ -9,7 +9,7 @@ const KEYS: [(&str, &str); 3] = [
     ("segment", "bigint DEFAULT segment_next('t')"),
     ("snowflake", "bigint DEFAULT snowflake_next()"),
 ];
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 5;
 
 fn fresh_table(server: &Server, key: &str) {
     server.sql(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t (id {key} PRIMARY KEY, n integer) WITH (autovacuum_enabled = off); CHECKPOINT"));
@@ -67,7 +67,7 @@ pub fn run(server: &Server) {
 
 /// Transactions a second, and the 99.9th percentile of their latency.
 fn pgbench(server: &Server, clients: u32) -> [f64; 2] {
-    const SECONDS: u32 = 3;
+    const SECONDS: u32 = 2;
     let folder = sandbox::folder();
     sandbox::write(&folder.path().join("insert.sql"), "INSERT INTO t (n) VALUES (1)");
     let options =
