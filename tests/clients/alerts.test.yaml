@@ -1,7 +1,8 @@
 # For promtool: every alert fires on the sick server, and none on the healthy one.
 rule_files: [../../monitoring/alerts.yaml]
 tests:
-  - input_series:
+  - interval: 1m
+    input_series:
       - { series: 'idgen_worker_running{server="sick"}', values: 0+0x60 }
       - { series: 'idgen_allocator_connected{server="sick"}', values: 0+0x60 }
       - { series: 'idgen_lease_left_seconds{server="sick"}', values: 600-60x60 }

@@ -21,7 +21,7 @@ django.setup()
 call_command("makemigrations", "shop", verbosity=0)
 call_command("migrate", verbosity=0)
 order_model = apps.get_model("shop.Order")
-orders = [order_model.objects.create(), *order_model.objects.bulk_create([order_model(), order_model()])]
+orders = [order_model.objects.create() for _ in range(3)]
 # Exits with an error if it would write another migration.
 call_command("makemigrations", "shop", check_changes=True, verbosity=0)
 for order in orders:
