@@ -68,7 +68,8 @@ fn restoring_only_the_counters_reaches_open_sessions() {
     let target = Server::local(&[FAKE_CLOCK]);
     target.set_clock("-3600");
     let mut session = target.connect();
-    session.sql("SELECT segment_create('it''s 订单'), segment_next('t'), snowflake_next()");
+    session.sql("SELECT segment_create('it''s 订单')");
+    session.sql("SELECT segment_next('t'), snowflake_next()");
     restore(&target, &dump, &[]);
     ledger.draw_as(source.port, &mut session, 100);
     ledger.check();

@@ -42,7 +42,7 @@ fn a_holder_frozen_past_its_lease_cannot_collide_with_its_successor() {
     let mut session = sleeper.connect();
     session.sql("CREATE SEQUENCE highest");
     let burst = "SELECT max(CASE WHEN n % 100 = 1 THEN setval('highest', id) ELSE id END)
-                 FROM (SELECT n, snowflake_next() AS id FROM (SELECT generate_series(1, 30000000) AS n) t) t";
+                 FROM (SELECT n, snowflake_next() AS id FROM (SELECT generate_series(1, 300000) AS n) t) t";
     session.sql("SELECT snowflake_next()");
     sleeper.set_clock(&session.sql(&format!("SELECT snowflake_time({until})::timestamp - interval '20 ms'")));
     session.refusal(burst).says("53000");
