@@ -20,6 +20,22 @@ fn sixty_four_connections_with_step_one_wait_and_never_fail() {
 }
 
 #[test]
+fn racing_grants_never_overlap() {
+    let (server, ledger) = (Server::local(&[]), Ledger::default());
+    let request = r#"{"grant": {"tag": "t", "step": 1, "floor": 0}}"#;
+    let grant = format!("(convert_from(idgen.serve(1, '{request}'), 'UTF8')::json->'block'->>'last')::bigint");
+    server.sql(&format!("SELECT {grant}"));
+    thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| {
+                ledger.record(Segment("t"), 0, std::time::Instant::now(), server.connect().draw(&grant, 3000).unwrap())
+            });
+        }
+    });
+    ledger.check();
+}
+
+#[test]
 fn no_isolation_level_or_rollback_gives_a_grant_back() {
     let (server, ledger) = (Server::local(&[]), Ledger::default());
     server.sql("SELECT segment_alter('t', 5, 50)");

@@ -102,6 +102,9 @@ pub fn run(seed: u64, least_faults: usize, least_ids: usize) -> (usize, usize) {
         round.into_iter().for_each(|(fault, target)| campaign.inflict(fault, target));
         std::thread::sleep(Duration::from_millis(hold));
         campaign.heal();
+        if campaign.schedule.len() % 50 == 0 {
+            println!("{faults} faults and {} IDs so far", campaign.ledger.count());
+        }
     }
     campaign.finish(faults)
 }
