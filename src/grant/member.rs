@@ -47,6 +47,8 @@ pub struct Member {
     greeted: bool,
     history: Option<String>,
     horizon: u64,
+    /// Tags to ask a new allocator for unprompted: that brings it our floor, and settles a failover's skip.
+    untold: Vec<Handle>,
     /// Lets new sessions encode and decode through an outage.
     keys: HashMap<Name, Reply>,
 }
@@ -71,6 +73,7 @@ impl Member {
             greeted: false,
             history: None,
             horizon: 0,
+            untold: Vec::new(),
             keys: HashMap::new(),
         }
     }
@@ -150,6 +153,10 @@ impl Member {
                 batch.push((Asker::Letter(number), request));
                 true
             });
+            // One a batch, so that a whole fleet does not swamp an allocator that has just taken over.
+            if let Some(mut buffer) = self.untold.pop().and_then(|handle| state.tags.get(handle)) {
+                buffer.ask(now);
+            }
             // Longest waiting first, so that a full batch starves no tag.
             let mut due: Vec<_> = state
                 .tags
@@ -246,7 +253,8 @@ impl Member {
     }
 
     fn greet(&mut self, hello: Hello, now: u64) {
-        let branched = self.history.replace(hello.history.clone()).is_some_and(|before| before != hello.history);
+        let is_new = self.history.as_ref() != Some(&hello.history);
+        let branched = self.history.replace(hello.history).is_some() && is_new;
         if branched {
             // Transaction IDs start afresh, and the lease may be one that the allocator has lost.
             (self.horizon, self.hello_at, self.renew_at) = (0, now, now);
@@ -258,13 +266,16 @@ impl Member {
         let peer = Some(hello.peer).filter(|_| !wal::in_recovery());
         let floors: HashMap<_, _> = hello.floors.into_iter().collect();
         let was_connected = self.shared.state.with(|state| {
-            for (_, mut buffer) in state.tags.iter() {
+            for (handle, mut buffer) in state.tags.iter() {
                 let Key { source: Source::Allocator, tag } = buffer.slot.key else { continue };
                 if let Some(&floor) = floors.get(&tag) {
                     buffer.raise(floor);
                 }
                 if branched {
                     buffer.discard();
+                }
+                if is_new && buffer.slot.high > 0 {
+                    self.untold.push(handle);
                 }
             }
             state.link.peer = peer;

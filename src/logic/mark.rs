@@ -38,8 +38,8 @@ impl Stamped {
     }
 }
 
-/// Where to resume, and how much of that is a skip. A promotion can lose the last moves of the mark, so a new timeline starts
-/// `skip` seconds after the last sign of the old primary's clock.
+/// Where to resume, and how much of that is a skip. A promotion can lose the last moves of the
+/// mark, so a new timeline starts `skip` seconds after the last sign of the old primary's clock.
 pub fn resume(stored: Option<Stamped>, timeline: u32, last_replayed: i64, skip: u32) -> (i64, i64) {
     let stored = stored.unwrap_or(Stamped::new(0, 1));
     if stored.is_by(timeline.into()) || skip == 0 {

@@ -1,6 +1,6 @@
 use idgen_tests::sandbox::{bindir, run};
 use idgen_tests::server::{FAKE_CLOCK, LOCAL};
-use idgen_tests::{Ledger, Server};
+use idgen_tests::{Ledger, Link, Proxy, Server};
 
 fn source() -> (Server, Ledger) {
     let (server, ledger) = (Server::local(&[]), Ledger::default());
@@ -20,6 +20,28 @@ fn dump(server: &Server, options: &[&str]) -> std::path::PathBuf {
 
 fn restore(server: &Server, dump: &std::path::Path, options: &[&str]) {
     run(server.client("pg_restore").args(["--exit-on-error", "--dbname=postgres"]).args(options).arg(dump));
+}
+
+#[test]
+fn a_dump_after_a_lossy_failover_covers_what_idle_members_drew() {
+    let (mut allocator, ledger) = (Server::local(&[]), Ledger::default());
+    let [replication, address] = [(); 2].map(|()| Proxy::to(allocator.port));
+    let standby = allocator.standby(replication.port, &[]);
+    standby.catch_up_with(&allocator);
+    replication.set(Link::Cut);
+    ledger.draw(&Server::member(allocator.port, &[]), 2000);
+    let idle = Server::member(address.port, &[]);
+    ledger.draw(&idle, 2000);
+    allocator.crash();
+    standby.promote();
+    address.retarget(standby.port);
+    standby.await_value("SELECT last_value FROM pg_sequences WHERE sequencename ~ '^counter' AND last_value > 0");
+
+    let mut target = Server::create(&bindir(), &[LOCAL]);
+    target.boot();
+    restore(&target, &dump(&standby, &[]), &[]);
+    ledger.draw(&target, 5000);
+    ledger.check();
 }
 
 #[test]

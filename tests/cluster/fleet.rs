@@ -69,6 +69,17 @@ fn changing_the_allocator_under_load_never_restarts_or_resumes_a_counter() {
 }
 
 #[test]
+fn an_idle_member_raises_its_new_allocator_at_once() {
+    let (old, new) = (Server::local(&[]), Server::local(&[]));
+    let member = Server::member(old.port, &[]);
+    old.sql("SELECT segment_advance('t', 5000000)");
+    let issued = member.number(NEXT);
+    member.reload(&[&pointing_at(&new)]);
+    new.await_true("SELECT max_id > 0 FROM idgen.segment_status");
+    assert!(new.number(NEXT) > issued);
+}
+
+#[test]
 fn a_server_that_joins_brings_its_counters_along() {
     let (joiner, allocator) = (Server::local(&[]), Server::local(&[]));
     let other = Server::member(allocator.port, &[]);
