@@ -1,7 +1,16 @@
 -- The functions that users call. Each symbol is defined in src/api.
 
+CREATE FUNCTION idgen.plan_generator(internal) RETURNS internal
+STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'plan_generator_wrapper';
+COMMENT ON FUNCTION idgen.plan_generator IS 'Internal: lets COPY insert in batches, as it does with nextval';
+
+-- Defined in src/pg/copy.rs, which gives each call the generator's own arguments and result type.
+CREATE FUNCTION idgen.call_in_copy(internal) RETURNS void
+STABLE LANGUAGE c AS 'MODULE_PATHNAME', 'call_in_copy';
+COMMENT ON FUNCTION idgen.call_in_copy IS 'Internal: stands in for a generator in the defaults of a COPY';
+
 CREATE FUNCTION @extschema@.snowflake_next() RETURNS bigint
-LANGUAGE c AS 'MODULE_PATHNAME', 'snowflake_next_wrapper';
+SUPPORT idgen.plan_generator LANGUAGE c AS 'MODULE_PATHNAME', 'snowflake_next_wrapper';
 COMMENT ON FUNCTION @extschema@.snowflake_next() IS 'A time-ordered ID: milliseconds, node number and sequence';
 
 CREATE FUNCTION @extschema@.snowflake_time(id bigint) RETURNS timestamptz
@@ -36,7 +45,7 @@ COMMENT ON FUNCTION idgen.forget_mark
 IS 'A step in recovering from a clock that leapt ahead. Safe only with a new node number';
 
 CREATE FUNCTION @extschema@.segment_next(tag text) RETURNS bigint
-LANGUAGE c AS 'MODULE_PATHNAME', 'segment_next_wrapper';
+SUPPORT idgen.plan_generator LANGUAGE c AS 'MODULE_PATHNAME', 'segment_next_wrapper';
 COMMENT ON FUNCTION @extschema@.segment_next(text) IS 'The next value of a tag''s counter';
 
 CREATE FUNCTION @extschema@.segment_create(
@@ -75,7 +84,7 @@ IMMUTABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'base62_decode_w
 COMMENT ON FUNCTION @extschema@.base62_decode(text) IS 'The number that base62 text stands for';
 
 CREATE FUNCTION @extschema@.uuid7_next() RETURNS uuid
-PARALLEL RESTRICTED LANGUAGE c AS 'MODULE_PATHNAME', 'uuid7_next_wrapper';
+PARALLEL RESTRICTED SUPPORT idgen.plan_generator LANGUAGE c AS 'MODULE_PATHNAME', 'uuid7_next_wrapper';
 COMMENT ON FUNCTION @extschema@.uuid7_next() IS 'A UUID of version 7, increasing on this server';
 
 CREATE FUNCTION @extschema@.uuid7_time(id uuid) RETURNS timestamptz
@@ -83,7 +92,7 @@ IMMUTABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'uuid7_time_wrap
 COMMENT ON FUNCTION @extschema@.uuid7_time(uuid) IS 'The time in a UUID of version 7';
 
 CREATE FUNCTION @extschema@.ulid_next() RETURNS text
-PARALLEL RESTRICTED LANGUAGE c AS 'MODULE_PATHNAME', 'ulid_next_wrapper';
+PARALLEL RESTRICTED SUPPORT idgen.plan_generator LANGUAGE c AS 'MODULE_PATHNAME', 'ulid_next_wrapper';
 COMMENT ON FUNCTION @extschema@.ulid_next() IS 'A ULID, increasing on this server';
 
 CREATE FUNCTION @extschema@.ulid_time(id text) RETURNS timestamptz

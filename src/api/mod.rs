@@ -6,6 +6,7 @@
 mod allocator;
 mod base62;
 mod opaque;
+mod planner;
 mod segment;
 mod snowflake;
 mod sortable;

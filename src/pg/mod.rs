@@ -6,6 +6,7 @@
 pub mod cache;
 pub mod call;
 pub mod clock;
+pub mod copy;
 pub mod guc;
 pub mod libpq;
 pub mod origin;

@@ -31,7 +31,8 @@ fn a_dump_after_a_lossy_failover_covers_what_idle_members_drew() {
     replication.set(Link::Cut);
     ledger.draw(&Server::member(allocator.port, &[]), 2000);
     let idle = Server::member(address.port, &[]);
-    ledger.draw(&idle, 2000);
+    // Too few for a next block, which the member would go on asking for.
+    ledger.draw(&idle, 10);
     allocator.crash();
     standby.promote();
     address.retarget(standby.port);

@@ -3,6 +3,7 @@
 mod chaos;
 mod clients;
 mod clocks;
+mod copy;
 mod crashes;
 mod dumps;
 mod engines;

@@ -1,0 +1,94 @@
+//! Lets `COPY` insert rows in batches when a generator is a column's default.
+//!
+//! A volatile default might read the table, so `COPY` then inserts row by row. It excepts
+//! `nextval` and identity columns. While `COPY` plans its defaults, a generator's call `f(a)`
+//! therefore becomes `COALESCE(idgen.call_in_copy(a, f), <an identity's next value>)`. The second
+//! arm never runs, but keeps the whole volatile for everyone but `COPY`.
+
+use super::schema;
+use pgrx::pg_sys::{self, Datum, FunctionCallInfo, NodeTag, Oid};
+use pgrx::{PgBox, direct_function_call};
+use std::ffi::{CStr, c_int};
+
+type Entry = unsafe extern "C-unwind" fn(FunctionCallInfo) -> Datum;
+
+/// Answers a request to a planner support function. A null pointer declines.
+pub fn rewrite(request: &pgrx::Internal) -> Datum {
+    // SAFETY: the planner passes a node, whose tag is checked before the rest of it is read.
+    unsafe {
+        let Some(request) = request.get::<pg_sys::Node>().map(std::ptr::from_ref) else { return Datum::null() };
+        if (*request).type_ != NodeTag::T_SupportRequestSimplify {
+            return Datum::null();
+        }
+        let request = &*request.cast::<pg_sys::SupportRequestSimplify>();
+        // Anywhere else the result could be shown, or sent to another server, and it has no SQL.
+        if !request.root.is_null() || CStr::from_ptr((*pg_sys::CurrentMemoryContext).name) != c"COPY" {
+            return Datum::null();
+        }
+        let (call, relay) = (&*request.fcall, relay());
+        if may_execute(call.funcid) && may_execute(relay) { relayed(call, relay).into() } else { Datum::null() }
+    }
+}
+
+fn relay() -> Oid {
+    // SAFETY: a catalog lookup in a transaction, with the three keys of that cache.
+    unsafe {
+        pg_sys::GetSysCacheOid(
+            pg_sys::SysCacheIdentifier::PROCNAMEARGSNSP as c_int,
+            pg_sys::Anum_pg_proc_oid as pg_sys::AttrNumber,
+            c"call_in_copy".as_ptr().into(),
+            pg_sys::buildoidvector(&pg_sys::INTERNALOID, 1).into(),
+            pg_sys::get_namespace_oid(schema::IDGEN.as_ptr(), true).into(),
+            Datum::null(),
+        )
+    }
+}
+
+fn may_execute(function: Oid) -> bool {
+    use pgrx::IntoDatum;
+    let arguments = [Some(function.into()), "EXECUTE".into_datum()];
+    // SAFETY: the function takes an oid and text, and gives a boolean or, for an unknown oid, null.
+    unsafe { direct_function_call(pg_sys::has_function_privilege_id, &arguments) == Some(true) }
+}
+
+/// # Safety
+/// `call` must be of a C function that never returns null, and that ignores a further argument.
+unsafe fn relayed(call: &pg_sys::FuncExpr, relay: Oid) -> *mut pg_sys::CoalesceExpr {
+    // SAFETY: each node is zeroed and tagged by `alloc_node`, in the planner's memory.
+    unsafe {
+        let mut function = pg_sys::FmgrInfo::default();
+        pg_sys::fmgr_info(call.funcid, &mut function);
+        let entry = Datum::from(function.fn_addr.expect("fmgr_info finds it or fails") as usize);
+        let entry =
+            pg_sys::makeConst(pg_sys::INTERNALOID, -1, Oid::INVALID, size_of::<Datum>() as c_int, entry, false, true);
+
+        let mut first = PgBox::<pg_sys::FuncExpr>::alloc_node(NodeTag::T_FuncExpr);
+        let args = pg_sys::lappend(pg_sys::list_copy(call.args), entry.cast());
+        *first = pg_sys::FuncExpr { funcid: relay, args, ..*call };
+        let mut second = PgBox::<pg_sys::NextValueExpr>::alloc_node(NodeTag::T_NextValueExpr);
+        second.typeId = call.funcresulttype;
+
+        let mut both = PgBox::<pg_sys::CoalesceExpr>::alloc_node(NodeTag::T_CoalesceExpr);
+        (both.coalescetype, both.coalescecollid) = (call.funcresulttype, call.funccollid);
+        both.args = pg_sys::lappend(pg_sys::lappend(both.args, first.into_pg().cast()), second.into_pg().cast());
+        both.into_pg()
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pg_finfo_call_in_copy() -> &'static pg_sys::Pg_finfo_record {
+    &pg_sys::Pg_finfo_record { api_version: 1 }
+}
+
+/// Passes the call on to its last argument.
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn call_in_copy(info: FunctionCallInfo) -> Datum {
+    // SAFETY: SQL can pass only a null, so a value is from `relayed`. This frame owns nothing, so
+    // an error may jump over it.
+    unsafe {
+        match (*info).args.as_slice((*info).nargs as usize) {
+            [.., entry] if !entry.isnull => std::mem::transmute::<usize, Entry>(entry.value.value())(info),
+            _ => pgrx::pg_return_null(info),
+        }
+    }
+}
