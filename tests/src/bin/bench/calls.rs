@@ -1,5 +1,5 @@
 use crate::cost::{self, NUMBERS, Subject};
-use crate::{chart, header, seconds};
+use crate::{chart, floor, header, seconds};
 use idgen_tests::Server;
 use idgen_tests::sandbox::has_extension;
 
@@ -75,6 +75,7 @@ pub fn run(server: &Server) {
             println!("| {ours} | {theirs} | {:.1} | {:.1} |", b[0] / a[0], b[1] / a[1]);
         }
     }
+    floor::run();
     sustained(server);
     chart::draw(&costs);
 }

@@ -9,13 +9,14 @@ const KEYS: [(&str, &str); 3] = [
     ("segment", "bigint DEFAULT segment_next('t')"),
     ("snowflake", "bigint DEFAULT snowflake_next()"),
 ];
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 11;
 
 fn fresh_table(server: &Server, key: &str) {
     server.sql(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t (id {key} PRIMARY KEY, n integer) WITH (autovacuum_enabled = off); CHECKPOINT"));
 }
 
-/// Prints a row for each figure that `work` returns: its median for each key, and the ratio to bigserial's.
+/// Prints a row for each figure that `work` returns: its median for each key, and the median of
+/// the rounds' ratios to bigserial, which a machine's drifting speed disturbs less.
 fn compare<const N: usize>(server: &Server, labels: [String; N], work: impl Fn() -> [f64; N]) {
     let mut samples = KEYS.map(|_| Vec::new());
     for round in 0..ROUNDS {
@@ -25,12 +26,16 @@ fn compare<const N: usize>(server: &Server, labels: [String; N], work: impl Fn()
         }
     }
     for (figure, label) in labels.iter().enumerate() {
-        let [serial, segment, snowflake] =
-            samples.each_ref().map(|samples| median(samples.iter().map(|sample| sample[figure]).collect()));
+        let value = |key: usize| median(samples[key].iter().map(|sample| sample[figure]).collect());
+        let ratio =
+            |key: usize| median(samples[key].iter().zip(&samples[0]).map(|(a, b)| a[figure] / b[figure]).collect());
         println!(
-            "| {label} | {serial:.0} | {segment:.0} ({:.2}) | {snowflake:.0} ({:.2}) |",
-            segment / serial,
-            snowflake / serial
+            "| {label} | {:.0} | {:.0} ({:.2}) | {:.0} ({:.2}) |",
+            value(0),
+            value(1),
+            ratio(1),
+            value(2),
+            ratio(2)
         );
     }
 }

@@ -5,6 +5,7 @@ mod calls;
 mod chart;
 mod cost;
 mod fleet;
+mod floor;
 mod inserts;
 
 use idgen_tests::{Server, server::LOCAL};
