@@ -1,5 +1,5 @@
 use crate::cost::{self, NUMBERS, Subject};
-use crate::{chart, floor, header, seconds};
+use crate::{chart, floor, header, median, ratio, seconds};
 use idgen_tests::Server;
 use idgen_tests::sandbox::has_extension;
 
@@ -67,17 +67,18 @@ pub fn run(server: &Server) {
     let (names, subjects): (Vec<_>, Vec<_>) = subjects.into_iter().unzip();
     let costs: Vec<_> = names.into_iter().zip(cost::measure(&subjects)).collect();
     header(&["net cost of a call, ns", "1 client", "2 clients"]);
-    costs.iter().for_each(|(name, [one, two])| println!("| {name} | {one:.1} | {two:.1} |"));
+    let medians: Vec<_> = costs.iter().map(|(name, [one, two])| (*name, [median(one), median(two)])).collect();
+    medians.iter().for_each(|(name, [one, two])| println!("| {name} | {one:.1} | {two:.1} |"));
     header(&["times as fast", "beside", "1 client", "2 clients"]);
     let cost = |wanted| costs.iter().find(|(name, _)| *name == wanted).map(|(_, cost)| cost);
     for (ours, theirs) in COMPARISONS {
         if let (Some(a), Some(b)) = (cost(ours), cost(theirs)) {
-            println!("| {ours} | {theirs} | {:.1} | {:.1} |", b[0] / a[0], b[1] / a[1]);
+            println!("| {ours} | {theirs} | {:.1} | {:.1} |", ratio(&b[0], &a[0]), ratio(&b[1], &a[1]));
         }
     }
     floor::run();
     sustained(server);
-    chart::draw(&costs);
+    chart::draw(&medians);
 }
 
 /// The first query uses up the second that a burst may borrow.

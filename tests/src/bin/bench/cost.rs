@@ -1,11 +1,11 @@
 //! The net cost of a call: a query with eight calls a row over 100,000 rows, less the same query
 //! without them.
 
-use crate::{median, seconds};
+use crate::seconds;
 use idgen_tests::{Server, Session};
 use std::sync::Barrier;
 
-const ROUNDS: usize = 11;
+const ROUNDS: usize = 31;
 pub const NUMBERS: &str = "(SELECT generate_series(1000000000000001, 1000000000100000) AS n) t";
 
 #[derive(Clone, Copy)]
@@ -20,8 +20,8 @@ pub fn query(call: &str, rows: &str) -> String {
     format!("SELECT max(num_nonnulls({})) FROM {rows}", [call; 8].join(", "))
 }
 
-/// Nanoseconds for each subject with one client and with two: the median of its rounds.
-pub fn measure(subjects: &[Subject]) -> Vec<[f64; 2]> {
+/// Nanoseconds for each subject with one client and with two, round by round.
+pub fn measure(subjects: &[Subject]) -> Vec<[Vec<f64>; 2]> {
     let mut sessions: Vec<_> = subjects.iter().map(|subject| [(); 2].map(|()| subject.server.connect())).collect();
     let mut samples = vec![[Vec::new(), Vec::new()]; subjects.len()];
     for _ in 0..ROUNDS {
@@ -37,7 +37,7 @@ pub fn measure(subjects: &[Subject]) -> Vec<[f64; 2]> {
             }
         }
     }
-    samples.into_iter().map(|samples| samples.map(median)).collect()
+    samples
 }
 
 /// The mean time that the sessions take, when all start at once.

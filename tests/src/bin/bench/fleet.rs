@@ -1,7 +1,7 @@
 //! What being a member costs, and what an allocator can bear.
 
 use crate::cost::{self, NUMBERS, Subject};
-use crate::{SETTINGS, header};
+use crate::{SETTINGS, header, median, ratio};
 use idgen_tests::{Link, Proxy, Server};
 use serde_json::{Value, json};
 use std::time::{Duration, Instant, SystemTime};
@@ -12,8 +12,13 @@ pub fn run(allocator: &Server) {
     header(&["net cost of a call, ns", "local", "member", "member / local"]);
     for call in ["segment_next('t')", "snowflake_next()"] {
         let costs = cost::measure(&[allocator, &member].map(|server| Subject { server, call, rows: NUMBERS }));
-        for (clients, (local, member)) in (1..).zip(costs[0].into_iter().zip(costs[1])) {
-            println!("| {call}, {clients} client(s) | {local:.1} | {member:.1} | {:.2} |", member / local);
+        for (clients, (local, member)) in (1..).zip(costs[0].iter().zip(&costs[1])) {
+            println!(
+                "| {call}, {clients} client(s) | {:.1} | {:.1} | {:.2} |",
+                median(local),
+                median(member),
+                ratio(member, local)
+            );
         }
     }
     distant(allocator);

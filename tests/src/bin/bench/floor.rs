@@ -17,8 +17,8 @@ pub fn run() {
 fn row<R>(name: &str, step: impl Fn() -> R + Sync) {
     let repeat = || (0..REPEATS).for_each(|_| drop(black_box(step())));
     let [one, two] = [1, 2].map(|threads| {
-        let round = |_| seconds(|| std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(repeat)))));
-        median((0..11).map(round).collect()) / f64::from(REPEATS) * 1e9
+        let round = |()| seconds(|| std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(repeat)))));
+        median(&[(); 11].map(round)) / f64::from(REPEATS) * 1e9
     });
     println!("| {name} | {one:.1} | {two:.1} |");
 }

@@ -1,6 +1,6 @@
 //! The generators where they are used: as the default of a primary key.
 
-use crate::{header, median, seconds};
+use crate::{header, median, ratio, seconds};
 use idgen_tests::{Server, sandbox};
 use std::io::Write;
 
@@ -15,8 +15,7 @@ fn fresh_table(server: &Server, key: &str) {
     server.sql(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t (id {key} PRIMARY KEY, n integer) WITH (autovacuum_enabled = off); CHECKPOINT"));
 }
 
-/// Prints a row for each figure that `work` returns: its median for each key, and the median of
-/// the rounds' ratios to bigserial, which a machine's drifting speed disturbs less.
+/// Prints a row for each figure that `work` returns: its median for each key, and the ratio to bigserial.
 fn compare<const N: usize>(server: &Server, labels: [String; N], work: impl Fn() -> [f64; N]) {
     let mut samples = KEYS.map(|_| Vec::new());
     for round in 0..ROUNDS {
@@ -26,17 +25,10 @@ fn compare<const N: usize>(server: &Server, labels: [String; N], work: impl Fn()
         }
     }
     for (figure, label) in labels.iter().enumerate() {
-        let value = |key: usize| median(samples[key].iter().map(|sample| sample[figure]).collect());
-        let ratio =
-            |key: usize| median(samples[key].iter().zip(&samples[0]).map(|(a, b)| a[figure] / b[figure]).collect());
-        println!(
-            "| {label} | {:.0} | {:.0} ({:.2}) | {:.0} ({:.2}) |",
-            value(0),
-            value(1),
-            ratio(1),
-            value(2),
-            ratio(2)
-        );
+        let [serial, ours @ ..] =
+            samples.each_ref().map(|samples| samples.iter().map(|sample| sample[figure]).collect::<Vec<_>>());
+        let [segment, snowflake] = ours.map(|ours| format!("{:.0} ({:.2})", median(&ours), ratio(&ours, &serial)));
+        println!("| {label} | {:.0} | {segment} | {snowflake} |", median(&serial));
     }
 }
 

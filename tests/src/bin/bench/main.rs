@@ -34,7 +34,13 @@ fn header(columns: &[&str]) {
     println!("\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
+/// The median of the rounds' own ratios, which a machine's drifting speed disturbs least.
+fn ratio(above: &[f64], below: &[f64]) -> f64 {
+    median(&above.iter().zip(below).map(|(above, below)| above / below).collect::<Vec<_>>())
+}
+
+fn median(values: &[f64]) -> f64 {
+    let mut values = values.to_vec();
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
 }
