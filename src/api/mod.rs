@@ -2,6 +2,7 @@
 //!
 //! `sql/` declares them, which keeps signatures, rights and comments in one place. Text arrives
 //! as bytes, because pgrx's `&str` refuses a database that is not UTF-8.
+#![allow(clippy::result_large_err, reason = "pgrx needs its own error type, unboxed")]
 
 mod allocator;
 mod base62;

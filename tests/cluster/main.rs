@@ -18,7 +18,8 @@ mod settings;
 mod toolbox;
 mod transactions;
 
-/// Says so where the test harness cannot capture it.
+/// Says so even when the test passes.
+#[allow(clippy::explicit_write, reason = "eprintln! is captured")]
 fn skipped(why: &str) {
     use std::io::Write;
     let test = std::thread::current();

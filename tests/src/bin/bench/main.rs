@@ -14,7 +14,8 @@ use idgen_tests::{Server, server::LOCAL};
 const SETTINGS: &str = "fsync = on\nshared_buffers = 256MB\nmax_wal_size = 4GB\nstatement_timeout = 0\nmax_parallel_workers_per_gather = 0";
 
 fn main() {
-    let parts: [(&str, fn(&Server)); 4] =
+    type Part = fn(&Server);
+    let parts: [(&str, Part); 4] =
         [("calls", calls::run), ("inserts", inserts::run), ("keys", inserts::keys), ("fleet", fleet::run)];
     let chosen: Vec<_> = std::env::args().skip(1).collect();
     assert!(
