@@ -31,8 +31,8 @@ pub fn alter(tag: Name, step: Option<i64>, max_step: Option<i64>) -> Result<()> 
     spi::execute("SELECT FROM idgen.segments WHERE tag = $1 FOR UPDATE", &[&tag])?;
     let mut counter = Counter::lock(tag)?;
     let steps = Steps::new(step.unwrap_or(counter.steps.step), max_step.unwrap_or(counter.steps.max_step))?;
-    // Settles a skip that is owed for a failover, while the old max_step is still known.
-    counter.store(counter.highest(), counter.live().is_some())?;
+    // While the old max_step is still known.
+    counter.settle()?;
     drop(counter);
     spi::execute(
         "UPDATE idgen.segments SET step = $2::bigint, max_step = $3::bigint WHERE tag = $1",

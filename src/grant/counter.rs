@@ -80,6 +80,15 @@ impl Counter {
         skipped.max(self.with_buffer(|buffer| buffer.slot.high).unwrap_or(0))
     }
 
+    /// Writes down a skip that is owed.
+    pub fn settle(&mut self) -> Result<()> {
+        let highest = self.highest();
+        if highest > self.reading.value {
+            self.store(highest, self.live().is_some())?;
+        }
+        Ok(())
+    }
+
     /// The block may be served once the returned WAL position is durable, and not before.
     pub fn grant(&mut self, step: i64) -> Result<(Block, u64)> {
         self.require_live()?;

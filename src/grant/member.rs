@@ -47,7 +47,7 @@ pub struct Member {
     greeted: bool,
     history: Option<String>,
     horizon: u64,
-    /// Tags to ask a new allocator for unprompted: that brings it our floor, and settles a failover's skip.
+    /// Tags to ask a new allocator for unprompted: that brings it our floor.
     untold: Vec<Handle>,
     /// Lets new sessions encode and decode through an outage.
     keys: HashMap<Name, Reply>,

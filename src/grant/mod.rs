@@ -15,10 +15,12 @@ pub mod segments;
 pub mod shared;
 pub mod snowflakes;
 pub mod status;
+mod sweep;
 pub mod wait;
 mod worker;
 
 pub fn install() {
     shared::reserve();
     crate::pg::process::register_worker(worker::run);
+    crate::pg::visitor::register(sweep::settle_database);
 }

@@ -4,6 +4,7 @@
 use super::keeper::Keeper;
 use super::member::Member;
 use super::shared::{self, LinkStatus, Mode, Shared};
+use super::sweep::Sweep;
 use crate::logic::lease::Lease;
 use crate::pg::{clock, process, wal};
 use crate::settings::{self, Allocator};
@@ -19,6 +20,8 @@ struct Worker {
     /// None on a standby, and while the bit widths are invalid.
     keeper: Option<Keeper>,
     member: Option<Member>,
+    /// None on a standby.
+    sweep: Option<Sweep>,
     /// When the durable position last kept up with demand, on the monotonic clock.
     caught_up_at: u64,
 }
@@ -27,7 +30,8 @@ pub fn run() {
     let shared = shared::attached().expect("the worker exists only with shared memory");
     process::at_exit(|| shared::attached().into_iter().for_each(|shared| shared.worker.vacate()));
     shared.worker.claim();
-    let mut worker = Worker { shared, mode: Mode::configured(), keeper: None, member: None, caught_up_at: 0 };
+    let mut worker =
+        Worker { shared, mode: Mode::configured(), keeper: None, member: None, sweep: None, caught_up_at: 0 };
     worker.enter_mode();
     while !BackgroundWorker::sigterm_received() {
         if process::reload() && Mode::configured() != worker.mode {
@@ -44,6 +48,9 @@ impl Worker {
         if self.keeper.is_none() && !wal::in_recovery() {
             self.keeper = settings::layout().ok().map(|layout| Keeper::resume(self.shared, layout));
             self.open_own_node();
+        }
+        if !wal::in_recovery() {
+            self.sweep.get_or_insert_with(Sweep::begin).work();
         }
         if let Some(member) = &mut self.member {
             member.work(self.keeper.as_mut());

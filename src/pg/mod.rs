@@ -17,6 +17,7 @@ pub mod sequence;
 pub mod shmem;
 pub mod spi;
 pub mod text;
+pub mod visitor;
 pub mod wal;
 
 /// A static that belongs to one process. It is `thread_local!` without the cost of a lookup.

@@ -16,6 +16,11 @@ pub fn relation(schema: &CStr, name: &str) -> Option<Oid> {
     (oid != Oid::INVALID).then_some(oid).inspect(|&oid| cache::watch(oid))
 }
 
+pub fn is_installed() -> bool {
+    // SAFETY: a catalog lookup by C string, in a transaction.
+    unsafe { pg_sys::get_extension_oid(c"idgen".as_ptr(), true) != Oid::INVALID }
+}
+
 pub fn catalog() -> Result<Oid> {
     relation(IDGEN, CATALOG).ok_or_else(|| Error::MissingObject(format!("idgen.{CATALOG}")))
 }

@@ -23,20 +23,28 @@ fn restore(server: &Server, dump: &std::path::Path, options: &[&str]) {
 }
 
 #[test]
-fn a_dump_after_a_lossy_failover_covers_what_idle_members_drew() {
-    let (mut allocator, ledger) = (Server::local(&[]), Ledger::default());
-    let [replication, address] = [(); 2].map(|()| Proxy::to(allocator.port));
-    let standby = allocator.standby(replication.port, &[]);
-    standby.catch_up_with(&allocator);
-    replication.set(Link::Cut);
-    ledger.draw(&Server::member(allocator.port, &[]), 2000);
-    let idle = Server::member(address.port, &[]);
-    // Too few for a next block, which the member would go on asking for.
-    ledger.draw(&idle, 10);
-    allocator.crash();
+fn a_dump_after_a_lossy_failover_covers_tags_that_were_not_used_since() {
+    let (mut primary, ledger) = (Server::local(&[]), Ledger::default());
+    // The sweep must get past a database that only looks like ours, and run none of its code.
+    primary.sql("CREATE DATABASE other");
+    primary
+        .connect_to("other")
+        .sql("CREATE SCHEMA idgen; CREATE VIEW idgen.segments AS SELECT 1 / 0 AS tag, 1 AS counter");
+    let link = Proxy::to(primary.port);
+    let mut standby = primary.standby(link.port, &[]);
+    standby.catch_up_with(&primary);
+    link.set(Link::Cut);
+    ledger.draw(&primary, 2000);
+    primary.crash();
     standby.promote();
-    address.retarget(standby.port);
-    standby.await_value("SELECT last_value FROM pg_sequences WHERE sequencename ~ '^counter' AND last_value > 0");
+    let counter = "SELECT last_value FROM pg_sequences WHERE sequencename ~ '^counter' AND last_value > 0";
+    standby.await_value(counter);
+
+    // Each start sweeps again, or says that it has no room to.
+    standby.configure(&["max_worker_processes = 2"]);
+    standby.restart();
+    idgen_tests::until("the worker warns", || standby.log().contains("waiting for one of max_worker_processes"));
+    assert!(!standby.log().contains("division by zero"));
 
     let mut target = Server::create(&bindir(), &[LOCAL]);
     target.boot();
