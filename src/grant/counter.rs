@@ -22,6 +22,10 @@ pub struct Row {
 }
 
 impl Row {
+    pub fn all() -> Result<Vec<Row>> {
+        spi::read("SELECT to_json(s) FROM idgen.segments s", &[])
+    }
+
     pub fn find(tag: Name) -> Result<Option<Row>> {
         Ok(spi::read("SELECT to_json(s) FROM idgen.segments s WHERE tag = $1", &[&tag])?.pop())
     }

@@ -8,7 +8,7 @@ use crate::logic::layout::Instant;
 use crate::logic::name::Name;
 use crate::logic::slots::{Buffer, Key, Source};
 use crate::pg::sequence::Sequence;
-use crate::pg::{clock, spi, wal};
+use crate::pg::{clock, wal};
 use crate::settings;
 use serde::Serialize;
 use std::collections::HashMap;
@@ -120,7 +120,7 @@ impl Live {
 /// The tags of this database's catalog, and on a member also those that it has drawn on.
 pub fn tags() -> Result<Vec<Tag>> {
     let shared = shared()?;
-    let rows: Vec<Row> = spi::read("SELECT to_json(s) FROM idgen.segments s", &[])?;
+    let rows = Row::all()?;
     let (is_member, has_own_catalog, mut cached) = shared.state.with(|state| {
         let cached: HashMap<_, _> = state.tags.iter().map(|(_, buffer)| (buffer.slot.key, Live::of(&buffer))).collect();
         let is_member = state.mode.role == Role::Member;

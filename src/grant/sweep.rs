@@ -3,12 +3,11 @@
 //! A grant does not wait for this, since it skips by itself. But a dump or `pg_upgrade` carries
 //! only a counter's value, and would lose what an unused tag still owes.
 
-use super::counter::Counter;
+use super::counter::{Counter, Row};
 use crate::error::Result;
-use crate::logic::name::Name;
 use crate::pg::sequence::Sequence;
 use crate::pg::visitor::{self, Visitor};
-use crate::pg::{report, schema, spi, wal};
+use crate::pg::{report, schema, wal};
 use crate::settings;
 use pgrx::bgworkers::BackgroundWorker;
 use pgrx::pg_sys::Oid;
@@ -46,20 +45,20 @@ impl Sweep {
 /// Runs in the visitor. Each tag has its own transaction, so that no lock is held for long.
 pub fn settle_database() {
     let tags = BackgroundWorker::transaction(|| tags().unwrap_or_else(|error| report::raise(error)));
-    for (tag, counter) in tags.into_iter().take_while(|_| !BackgroundWorker::sigterm_received()) {
-        BackgroundWorker::transaction(|| settle(tag, &counter).unwrap_or_else(|error| report::raise(error)));
+    for row in tags.into_iter().take_while(|_| !BackgroundWorker::sigterm_received()) {
+        BackgroundWorker::transaction(|| settle(&row).unwrap_or_else(|error| report::raise(error)));
     }
 }
 
-fn tags() -> Result<Vec<(Name, String)>> {
+fn tags() -> Result<Vec<Row>> {
     // Without the extension, a schema of that name could be anyone's.
     if !schema::is_installed() {
         return Ok(Vec::new());
     }
-    spi::read("SELECT json_build_array(tag, counter) FROM idgen.segments", &[])
+    Row::all()
 }
 
-fn settle(tag: Name, counter: &str) -> Result<()> {
+fn settle(row: &Row) -> Result<()> {
     // Passes over a tag that is being dropped.
-    if Sequence::peek(counter).is_some() { Counter::lock(tag)?.settle() } else { Ok(()) }
+    if Sequence::peek(&row.counter).is_some() { Counter::lock(row.tag)?.settle() } else { Ok(()) }
 }

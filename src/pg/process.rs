@@ -137,15 +137,19 @@ pub fn register_worker(main: fn()) {
 #[unsafe(no_mangle)]
 extern "C-unwind" fn idgen_worker(_argument: pg_sys::Datum) {
     BackgroundWorker::attach_signal_handlers(SignalWakeFlags::SIGHUP | SignalWakeFlags::SIGTERM);
-    BackgroundWorker::connect_worker_to_spi(None, None);
-    // The worker tracks durability itself, and must never block on a standby.
-    guc::set_for_process(c"synchronous_commit", c"off");
-    guc::set_for_process(c"default_transaction_isolation", c"read committed");
+    connect_worker(None);
     // SAFETY: registers a function that ignores its argument.
     unsafe { pg_sys::on_proc_exit(Some(skip_library_cleanup), pg_sys::Datum::null()) };
     WORKER.get().expect("set at registration")();
     // SAFETY: nothing is left to drop. A worker that exits with 0 is not restarted.
     unsafe { pg_sys::proc_exit(1) }
+}
+
+pub(super) fn connect_worker(database: Option<pg_sys::Oid>) {
+    BackgroundWorker::connect_worker_to_spi_by_oid(database, None);
+    // idgen tracks durability itself, and its workers must never block on a standby.
+    guc::set_for_process(c"synchronous_commit", c"off");
+    guc::set_for_process(c"default_transaction_isolation", c"read committed");
 }
 
 /// OpenSSL frees its state in `exit`, which would crash a thread that is still connecting.

@@ -1,8 +1,9 @@
 //! Short-lived workers, by which the one worker reaches into a database.
 
-use super::guc;
-use pgrx::bgworkers::SignalWakeFlags;
-use pgrx::bgworkers::{BackgroundWorker, BackgroundWorkerBuilder, BackgroundWorkerStatus, DynamicBackgroundWorker};
+use super::{guc, process};
+use pgrx::bgworkers::{
+    BackgroundWorker, BackgroundWorkerBuilder, BackgroundWorkerStatus, DynamicBackgroundWorker, SignalWakeFlags,
+};
 use pgrx::pg_sys::{self, Oid};
 use std::sync::OnceLock;
 
@@ -60,11 +61,9 @@ impl Visitor {
 #[unsafe(no_mangle)]
 extern "C-unwind" fn idgen_visitor(database: pg_sys::Datum) {
     BackgroundWorker::attach_signal_handlers(SignalWakeFlags::SIGTERM);
-    BackgroundWorker::connect_worker_to_spi_by_oid(Some((database.value() as u32).into()), None);
+    process::connect_worker(Some((database.value() as u32).into()));
     // It must not keep the next database, or a shutdown, waiting.
-    guc::set_for_process(c"synchronous_commit", c"off");
     guc::set_for_process(c"lock_timeout", c"5s");
-    guc::set_for_process(c"default_transaction_isolation", c"read committed");
     guc::set_for_process(c"default_transaction_read_only", c"off");
     TASK.get().expect("set at registration")();
 }

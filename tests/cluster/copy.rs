@@ -1,14 +1,11 @@
 //! COPY inserts in batches under a generator's default, and nothing else changes.
 
 use idgen_tests::{Refusal, Server, Session};
-use std::io::Write;
 
 const ROWS: i64 = 5000;
 
 fn copy(session: &mut Session, table: &str) -> Result<u64, Refusal> {
-    let mut writer = session.0.copy_in(&format!("COPY {table} (n) FROM STDIN"))?;
-    writer.write_all("1\n".repeat(ROWS as usize).as_bytes()).unwrap();
-    Ok(writer.finish()?)
+    session.copy(&format!("{table} (n)"), &"1\n".repeat(ROWS as usize))
 }
 
 #[test]

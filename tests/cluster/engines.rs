@@ -3,7 +3,6 @@
 use idgen_tests::Server;
 use idgen_tests::sandbox::{PASSWORD, has_extension};
 use idgen_tests::server::{LOCAL, conninfo};
-use std::io::Write;
 
 const COLUMNS: &str =
     "(customer integer, id bigint NOT NULL DEFAULT snowflake_next(), number bigint NOT NULL DEFAULT segment_next('t'))";
@@ -14,9 +13,8 @@ fn write_in_every_way(server: &Server) {
     session.sql(
         "INSERT INTO orders (customer) VALUES (1), (2); INSERT INTO orders (customer) SELECT generate_series(1, 498)",
     );
-    let mut copy = session.0.copy_in("COPY orders (customer) FROM STDIN").unwrap();
-    (0..500).for_each(|customer| writeln!(copy, "{customer}").unwrap());
-    copy.finish().unwrap();
+    let lines: String = (0..500).map(|customer| format!("{customer}\n")).collect();
+    session.copy("orders (customer)", &lines).unwrap();
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use crate::sandbox::PASSWORD;
 use postgres::{NoTls, SimpleQueryMessage};
+use std::io::Write;
 use std::time::Duration;
 
 pub struct Session(pub postgres::Client);
@@ -61,6 +62,13 @@ impl Session {
     #[track_caller]
     pub fn refusal(&mut self, sql: &str) -> Refusal {
         self.try_sql(sql).expect_err(sql)
+    }
+
+    /// `target` is a table and its columns.
+    pub fn copy(&mut self, target: &str, lines: &str) -> Result<u64, Refusal> {
+        let mut writer = self.0.copy_in(&format!("COPY {target} FROM STDIN"))?;
+        writer.write_all(lines.as_bytes()).unwrap();
+        Ok(writer.finish()?)
     }
 
     /// The backend's resident memory that is not shared, in kB.

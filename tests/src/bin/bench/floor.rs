@@ -1,6 +1,6 @@
 //! What the hardware charges for the steps that no generator with a server-wide order can avoid.
 
-use crate::{header, median, seconds};
+use crate::{header, median, seconds_on_threads};
 use std::hint::black_box;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::SystemTime;
@@ -17,7 +17,7 @@ pub fn run() {
 fn row<R>(name: &str, step: impl Fn() -> R + Sync) {
     let repeat = || (0..REPEATS).for_each(|_| drop(black_box(step())));
     let [one, two] = [1, 2].map(|threads| {
-        let round = |()| seconds(|| std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(repeat)))));
+        let round = |()| seconds_on_threads(threads, repeat);
         median(&[(); 11].map(round)) / f64::from(REPEATS) * 1e9
     });
     println!("| {name} | {one:.1} | {two:.1} |");

@@ -1,8 +1,7 @@
 //! The generators where they are used: as the default of a primary key.
 
-use crate::{header, median, ratio, seconds};
+use crate::{header, median, ratio, seconds, seconds_on_threads};
 use idgen_tests::{Server, sandbox};
-use std::io::Write;
 
 const KEYS: [(&str, &str); 3] = [
     ("bigserial", "bigserial"),
@@ -37,19 +36,13 @@ pub fn run(server: &Server) {
     header(&["work (ratio to bigserial)", KEYS[0].0, KEYS[1].0, KEYS[2].0]);
     let lines: String = (0..500_000).map(|n| format!("{n}\n")).collect();
     for clients in [1, 2] {
-        let rate = |work: &(dyn Fn() + Sync)| {
-            let taken = seconds(|| std::thread::scope(|scope| (0..clients).for_each(|_| drop(scope.spawn(work)))));
-            [f64::from(500_000 * clients) / taken]
-        };
+        let rate = |work: &(dyn Fn() + Sync)| [f64::from(500_000 * clients) / seconds_on_threads(clients, work)];
         compare(server, [format!("bulk INSERT, {clients} client(s), rows/s")], || {
             rate(&|| drop(server.sql("INSERT INTO t (n) SELECT generate_series(1, 500000)")))
         });
         compare(server, [format!("COPY, {clients} client(s), rows/s")], || {
             rate(&|| {
-                let mut session = server.connect();
-                let mut copy = session.0.copy_in("COPY t (n) FROM STDIN").unwrap();
-                copy.write_all(lines.as_bytes()).unwrap();
-                copy.finish().unwrap();
+                server.connect().copy("t (n)", &lines).unwrap();
             })
         });
     }

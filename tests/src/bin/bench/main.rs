@@ -51,3 +51,8 @@ fn seconds(work: impl FnOnce()) -> f64 {
     work();
     started.elapsed().as_secs_f64()
 }
+
+/// Until the last of them has done `work` once.
+fn seconds_on_threads(threads: u32, work: impl Fn() + Sync) -> f64 {
+    seconds(|| std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(&work)))))
+}
