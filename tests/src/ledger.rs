@@ -139,10 +139,26 @@ impl Ledger {
             all.sort_unstable();
             assert!(all[0] > 0, "{generator:?} issued {}", all[0]);
             let repeats: Vec<_> = all.windows(2).filter(|pair| pair[0] == pair[1]).map(|pair| pair[0]).collect();
-            assert!(repeats.is_empty(), "{generator:?} repeated {} IDs, from {}", repeats.len(), repeats[0]);
+            assert!(
+                repeats.is_empty(),
+                "{generator:?} repeated {} IDs: {}",
+                repeats.len(),
+                culprits(batches, &repeats)
+            );
             check_order(*generator, batches);
         }
     }
+}
+
+/// For each server that issued some of `repeats`: the first of them, and when.
+fn culprits(batches: &[Batch], repeats: &[i64]) -> String {
+    let mut firsts = BTreeMap::new();
+    for batch in batches {
+        if let Some(id) = batch.ids.iter().find(|id| repeats.binary_search(id).is_ok()) {
+            firsts.entry(batch.server).or_insert((id, batch.asked.elapsed()));
+        }
+    }
+    firsts.iter().map(|(server, (id, ago))| format!("\nserver {server} issued {id}, {ago:.1?} ago")).collect()
 }
 
 /// A batch must lie above all that its server had answered before it was asked for.
@@ -152,13 +168,18 @@ fn check_order(generator: Generator, batches: &[Batch]) {
         batches.iter().flat_map(|batch| [(batch.asked, false, batch), (batch.answered, true, batch)]).collect();
     events.sort_by_key(|&(at, is_answer, _)| (at, is_answer));
     let mut highest = BTreeMap::new();
-    for (_, is_answer, Batch { server, ids, .. }) in events {
+    for (at, is_answer, Batch { server, ids, .. }) in events {
         let highest = highest.entry(server).or_insert(0);
         if is_answer {
             *highest = ids[ids.len() - 1].max(*highest);
         } else {
-            assert!(ids.is_sorted(), "{generator:?} fell within one statement on port {server}");
-            assert!(ids[0] > *highest, "{generator:?} fell from {highest} to {} on port {server}", ids[0]);
+            assert!(ids.is_sorted(), "{generator:?} fell within one statement on server {server}");
+            assert!(
+                ids[0] > *highest,
+                "{generator:?} fell from {highest} to {} on server {server}, {:.1?} ago",
+                ids[0],
+                at.elapsed()
+            );
         }
     }
 }

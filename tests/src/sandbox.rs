@@ -30,7 +30,7 @@ pub static FAKETIME: LazyLock<String> = LazyLock::new(|| {
     let (source, shim) = (HOME.join("shim.c"), HOME.join("shim.so"));
     write(&source, include_str!("faketime_shim.c"));
     run(command("cc").args(["-shared", "-fPIC", "-o"]).args([&shim, &source]).arg("-ldl"));
-    format!("{} {}", shim.display(), run(Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])))
+    format!("{} {}", shim.display(), run(command("cc").arg("-print-file-name=faketime/libfaketimeMT.so.1")))
 });
 
 fn variable(name: &str) -> PathBuf {

@@ -43,7 +43,7 @@ pub struct Backups {
 
 pub struct Fleet {
     seed: u64,
-    pub schedule: Vec<String>,
+    pub schedule: Vec<(Instant, String)>,
     pub ledger: Ledger,
     pub nodes: Vec<Node>,
     pub standby: Option<Server>,
@@ -197,11 +197,8 @@ impl Fleet {
 impl Drop for Fleet {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!(
-                "The campaign with seed {} failed. Server 0 is the allocator. Its schedule:\n{}",
-                self.seed,
-                self.schedule.join("\n")
-            );
+            eprintln!("The campaign with seed {} failed. Server 0 is the allocator. Its schedule:", self.seed);
+            self.schedule.iter().for_each(|(began, round)| eprintln!("{:.1?} ago: {round}", began.elapsed()));
             for Node { server, .. } in &self.nodes {
                 let status = crate::Session::open(server.port, "postgres", "postgres")
                     .and_then(|mut session| session.try_sql("SELECT idgen_status()"));
