@@ -6,9 +6,11 @@
 
 use super::{keys, listing, nodes, record, roster};
 use crate::logic::error::Result;
+use crate::logic::lease::Entry;
+use crate::logic::mark::Stamped;
 use crate::logic::protocol::{Cursor, Fact, Horizon, Reply};
 use crate::logic::time::{Lsn, Millis};
-use crate::pg::{spi, wal};
+use crate::pg::{origin, spi, wal};
 use crate::shared::memory::shared;
 
 const BLOCKS_IN_A_PAGE: u32 = 32;
@@ -26,16 +28,19 @@ pub fn learn(cursor: Cursor) -> Result<Reply> {
             let transaction: i64 =
                 spi::value("SELECT pg_snapshot_xmin(pg_current_snapshot())::xid::text::bigint", &[])?;
             facts.extend(roster::list(since)?.into_iter().map(Fact::Member));
-            facts.extend(nodes::list(since)?.into_iter().map(Fact::Lease));
+            let own = shared.server.mode().own_node(record.own_node).zip(origin::read_mark().map(Stamped::time));
+            let mut leases = nodes::list(since)?;
+            // Last, since the table's own row for that number knows less.
+            if !leases.is_empty() || cursor.since.is_none_or(|since| since.own != own) {
+                leases.extend(own.map(|(node, mark)| Entry::unleased(node, mark)));
+            }
+            facts.extend(leases.into_iter().map(Fact::Lease));
             facts.extend(keys::list(since)?.into_iter().map(|(name, key)| Fact::Key(name, key)));
-            (Horizon { position, transaction: transaction as u32, tag_changes }, 0)
+            (Horizon { position, transaction: transaction as u32, tag_changes, own }, 0)
         }
     };
     let (end, mut is_done) = (block.saturating_add(BLOCKS_IN_A_PAGE), true);
     if cursor.since.is_none_or(|since| since.tag_changes != began.tag_changes) {
-        if block == 0 && record.own_node != 0 {
-            facts.push(Fact::Lease(crate::logic::lease::of_allocator(record.own_node)));
-        }
         let changed = listing::changed(block..end, cursor.since.map_or(Lsn(0), |since| since.position), since)?;
         let live = changed.into_iter().filter(|listed| listed.is_live(&record));
         facts.extend(live.map(|listed| Fact::Tag(listed.tag.clone(), listed.fact(&record))));

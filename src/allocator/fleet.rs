@@ -157,7 +157,7 @@ pub fn own_node() -> Result<Option<Lease>> {
         Standing::Joined if mode.pin.is_none() => Err(Error::LeftFleet),
         Standing::Allocator => {
             let record = admit()?;
-            let Some(node) = mode.own_node(record.own_node) else { return Ok(None) };
+            let node = mode.pin.or(record.own_node).map_or_else(|| take_spare_number(shared, &record), Ok)?;
             if record.is_pin_inherited && mode.pin.is_some() {
                 return Err(Error::InheritedPin(node));
             }
@@ -168,6 +168,13 @@ pub fn own_node() -> Result<Option<Lease>> {
         _ if history.is_unconfirmed && (mode.pin.is_none() || mode.pin == history.own_node) => Err(Error::BaseBackup),
         _ => Ok(None),
     }
+}
+
+fn take_spare_number(shared: &Shared, record: &Record) -> Result<u32> {
+    let spare = nodes::spare_number(record)?;
+    let node = record::change(|record| *record.own_node.get_or_insert(spare))?;
+    shared.witnesses.summon();
+    Ok(node)
 }
 
 /// On the operator's word that whoever has not been heard from is gone. Returns their names.
@@ -201,21 +208,15 @@ pub fn recover() -> Result<Vec<String>> {
 fn end_hold(shared: &Shared, held: &Record, is_on_request: bool) -> Result<()> {
     // With no member at all, nobody has reported.
     let has_all_reports = !is_on_request && roster::count()? > 0;
-    // A copy's source may still be issuing under the old number, and a rollback forgets how far it got.
-    let spare = held.hold.map(|_| nodes::spare_number(held)).transpose()?.flatten();
     let has_ended = record::change(|record| {
         let is_same_hold = record.hold.is_some() && record.term == held.term;
         if is_same_hold {
             record.end_hold(has_all_reports);
-            record.own_node = spare.unwrap_or(record.own_node);
         }
         is_same_hold
     })?;
     if has_ended {
         shared.server.stop_listening();
-        // So that members learn of the new number.
-        shared.witnesses.count_change();
-        shared.witnesses.summon();
         pgrx::log!("idgen: the allocator has recovered, and grants again");
     }
     if has_ended || is_on_request {

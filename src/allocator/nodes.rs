@@ -6,7 +6,7 @@ use crate::logic::history::RESTORE_SKIP;
 use crate::logic::lease::{self, Claim, Entry, Lease, Registrar};
 use crate::logic::record::Record;
 use crate::logic::time::UnixTime;
-use crate::pg::{clock, recovery, schema, spi, xact};
+use crate::pg::{clock, origin, process, recovery, schema, spi, xact};
 use crate::settings;
 use crate::shared::memory::shared;
 use uuid::Uuid;
@@ -76,45 +76,43 @@ pub fn unpin(node: u32) -> Result<bool> {
     save(&[Entry { pinned: false, holder: None, ..entry }]).map(|()| true)
 }
 
-/// Takes in the leases that a member remembers. Says whether any was unknown.
+/// Takes in the leases that a member remembers. Says whether any shows that something was lost.
 pub fn put_back(remembered: &[&Entry], record: &Record, is_foreign: bool) -> Result<bool> {
-    let changes = |registrar: Registrar| -> Result<Vec<Entry>> {
+    let (snowflakes, is_recovering) = (&shared()?.snowflakes, is_foreign || record.hold.is_some());
+    let changes = |registrar: Registrar| -> Result<Vec<(&Entry, Entry)>> {
+        let mark = origin::read_mark().unwrap_or_default().time().max(snowflakes.reached(registrar.layout));
         let known = list(None)?;
         let known = lease::by_node(&known);
-        let change = |entry: &&Entry| {
-            let known = known.get(&entry.lease.node).copied();
-            registrar.layout.check_node(entry.lease.node).ok()?;
-            // Outside a recovery, the allocator's own number is in its record and nowhere else.
-            if !is_foreign && record.hold.is_none() && entry.lease.node == record.own_node {
-                return None;
-            } else if !is_foreign {
-                return registrar.put_back(known, entry, record.hold.is_some());
+        let change = |entry: &Entry| {
+            let known = known.get(&registrar.layout.check_node(entry.lease.node).ok()?).copied();
+            match (entry.is_unleased(), is_foreign) {
+                (true, _) => registrar.put_back_unleased(known, entry, mark, is_recovering),
+                (false, true) => registrar.put_back(known, &registrar.of_former_fleet(entry), true),
+                (false, false) => registrar.put_back(known, entry, is_recovering),
             }
-            // Its holder may have been renewed since the member last heard.
-            let until = entry.holder.map_or(entry.lease.until, |_| entry.lease.until + registrar.lease_time);
-            registrar.put_back(
-                known,
-                &Entry {
-                    lease: Lease { until, ..entry.lease },
-                    pinned: entry.pinned && entry.holder.is_none(),
-                    ..(*entry).clone()
-                },
-                true,
-            )
         };
-        Ok(remembered.iter().filter_map(change).collect())
+        Ok(remembered.iter().filter_map(|&entry| Some((entry, change(entry)?))).collect())
     };
     // Nearly always there is nothing to do, and then a whole fleet need not queue for the lock.
     if remembered.is_empty() || changes(registrar(record, UnixTime::default())?)?.is_empty() {
         return Ok(false);
     }
-    let changed = changes(lock(record)?)?;
-    save(&changed).map(|()| !changed.is_empty())
+    let (registrar, mut was_lost) = (lock(record)?, false);
+    for (entry, changed) in changes(registrar)? {
+        let is_own = registrar.own == Some(entry.lease.node);
+        if is_own && !is_recovering {
+            snowflakes.skip_to(registrar.layout, changed.lease.until);
+        }
+        // The table is not told when the allocator moves on from a number, so there that is no news.
+        was_lost |= is_own || !entry.is_unleased();
+        save(&[changed])?;
+    }
+    Ok(was_lost)
 }
 
 /// A number that no server can be issuing under.
-pub fn spare_number(record: &Record) -> Result<Option<u32>> {
-    Ok(registrar(record, UnixTime::default())?.spare_number(&list(None)?, crate::pg::process::random::<u32>() as usize))
+pub fn spare_number(record: &Record) -> Result<u32> {
+    registrar(record, UnixTime::default())?.spare_number(&list(None)?, process::random::<u32>() as usize)
 }
 
 pub fn find(node: u32) -> Result<Option<Entry>> {

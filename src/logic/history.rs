@@ -103,8 +103,10 @@ pub struct Evidence {
     pub now: UnixTime,
     /// The old primary's clock at the last commit that was replayed.
     pub last_commit: UnixTime,
-    /// If the last record that was streamed is a shutdown checkpoint: its time, and how long ago it came.
-    pub shutdown: Option<(UnixTime, Millis)>,
+    /// How long a standby has had nothing to replay, by the monotonic clock.
+    pub quiet: Millis,
+    /// The time of the last record that was streamed, if that is a shutdown checkpoint.
+    pub shutdown: Option<UnixTime>,
     /// The time of this folder's own shutdown, if its last run ended in one.
     pub stopped_at: Option<UnixTime>,
     pub mark: Option<Stamped>,
@@ -168,7 +170,7 @@ fn classify(saved: Option<History>, seen: &Evidence) -> Option<Kind> {
 }
 
 fn promotion(seen: &Evidence) -> Kind {
-    let is_recent = |(at, ago): (UnixTime, Millis)| ago <= SWITCHOVER && seen.now - at <= SWITCHOVER;
+    let is_recent = |at: UnixTime| seen.quiet <= SWITCHOVER && seen.now - at <= SWITCHOVER;
     match seen.recovery {
         Recovery::Archive => Kind::PointInTime,
         Recovery::Standby if seen.shutdown.is_some_and(is_recent) => Kind::Switchover,
@@ -185,22 +187,22 @@ impl Event {
             Kind::PointInTime | Kind::BaseBackup => RESTORE_SKIP,
         };
         let (mark, lead) = (seen.mark.unwrap_or_default().time(), Millis::from(skip) * 1000);
-        // Counted from now, so that of two standbys the one promoted later lands above the other.
-        let now = seen.now.max(seen.last_commit);
+        // Both move on while a standby waits, so of two the one promoted later lands above the other,
+        // also if its clock is slow or the IDs were ahead already.
+        let (now, reached) = (seen.now.max(seen.last_commit + seen.quiet), mark + seen.quiet);
         let resume_at = match seen.shutdown {
             // The old primary may have come back, and issued up to `restrained_limit`. A checkpoint's
             // time is in whole seconds.
-            Some((at, ago)) if kind == Kind::Switchover => restrained_limit(mark, seen.now.max(at + 1000 + ago)),
+            Some(at) if kind == Kind::Switchover => restrained_limit(mark, seen.now.max(at + 1000 + seen.quiet)),
             // Its skip waits for `confirm`, since it may yet become a member with a number of its own.
             _ if kind == Kind::BaseBackup => mark.max(seen.last_commit),
             _ if skip == 0 => mark,
             // A lead that an earlier promotion cannot explain may have been growing when it was lost.
-            _ if mark > now + 2 * lead => mark + lead,
-            _ => (now + lead).max(mark + mark::STRIDE),
+            _ if reached > now + 2 * lead => reached + lead,
+            _ => (now + lead).max(reached + mark::STRIDE),
         };
         let resume_at = resume_at.max(before.map_or(resume_at, |before| before.resume_at));
-        let silence = (seen.now - seen.last_commit).max(0);
-        Event { id: seen.random, kind, timeline: seen.timeline, silence, skip, resume_at }
+        Event { id: seen.random, kind, timeline: seen.timeline, silence: now - seen.last_commit, skip, resume_at }
     }
 }
 

@@ -4,6 +4,7 @@
 //! one before it ended. That alone keeps IDs unique; the clocks only decide who is served.
 
 use super::error::{Error, Result};
+use super::history::RESTORE_SKIP;
 use super::layout::Layout;
 use super::mark;
 use super::time::{Millis, UnixTime};
@@ -138,11 +139,43 @@ impl Registrar {
         Some(Entry { lease, holder, pinned, ..remembered.clone() })
     }
 
+    /// The same for how far an allocator's own IDs had got, with a margin for what the member had yet
+    /// to hear. `mark` is how far this server knows its own to have got.
+    pub fn put_back_unleased(
+        &self,
+        known: Option<&Entry>,
+        remembered: &Entry,
+        mark: UnixTime,
+        is_recovering: bool,
+    ) -> Option<Entry> {
+        let Lease { node, until: reached, .. } = remembered.lease;
+        let (stored, is_pinned) = known.map_or_else(Default::default, |known| (known.lease.until, known.pinned));
+        let until = reached + if is_recovering { Millis::from(RESTORE_SKIP) * 1000 } else { HEADROOM };
+        let is_covered = match is_recovering {
+            true => is_pinned && until <= stored,
+            false => reached <= stored || self.own == Some(node) && reached <= mark,
+        };
+        let mut entry = known.unwrap_or(remembered).clone();
+        entry.lease.from = known.map_or(reached.min(self.now), |known| known.lease.from);
+        entry.lease.until = until.min(self.horizon()).max(stored);
+        entry.pinned |= is_recovering;
+        (!is_covered).then_some(entry)
+    }
+
+    /// A lease that another fleet's allocator may have renewed since the member last heard of it.
+    /// A pin that has a holder is claimed afresh.
+    pub fn of_former_fleet(&self, entry: &Entry) -> Entry {
+        let until = entry.holder.map_or(entry.lease.until, |_| entry.lease.until + self.lease_time);
+        Entry { lease: Lease { until, ..entry.lease }, pinned: entry.pinned && entry.holder.is_none(), ..entry.clone() }
+    }
+
     /// One of the highest numbers that no server can be issuing under. An earlier copy of the
     /// allocator may have taken one and died before any member heard of it, hence `random`.
-    pub fn spare_number(&self, registry: &[Entry], random: usize) -> Option<u32> {
-        let free: Vec<_> = self.free(&by_node(registry)).collect();
-        free.iter().rev().nth(random % (free.len() / 4 + 1)).copied()
+    pub fn spare_number(&self, registry: &[Entry], random: usize) -> Result<u32> {
+        // The lowest may be going to a member at this moment.
+        let free: Vec<_> = self.free(&by_node(registry)).skip(1).collect();
+        let spare = free.iter().rev().nth(random % (free.len() / 4 + 1));
+        spare.copied().ok_or(Error::NodesExhausted(self.layout.max_node()))
     }
 
     /// A switchover can lose renewals, and nothing else. Returns the entries that changed.
@@ -236,11 +269,17 @@ impl Registrar {
     }
 }
 
-/// What members remember of a number that an allocator issues under. That has no end, and its IDs may
-/// run ahead of the clock, so a later copy of the allocator finds it pinned.
-pub fn of_allocator(node: u32) -> Entry {
-    let (never, name) = (UnixTime::default(), "an earlier allocator".into());
-    Entry { lease: Lease { node, from: never, until: never }, holder: None, name, pinned: true, renewed: never }
+impl Entry {
+    /// What members remember of the number that an allocator issues under, and of its mark. No
+    /// lease bounds those IDs, so the allocator itself cannot tell that a rollback has lost some.
+    pub fn unleased(node: u32, mark: UnixTime) -> Entry {
+        let (lease, name) = (Lease { node, from: UnixTime::default(), until: mark }, "an earlier allocator".into());
+        Entry { lease, holder: None, name, pinned: true, renewed: mark }
+    }
+
+    pub fn is_unleased(&self) -> bool {
+        self.lease.from == UnixTime::default()
+    }
 }
 
 /// Closes a lease whose holder has stopped for good at `reached`, and frees the rest of it.

@@ -231,6 +231,8 @@ pub struct Horizon {
     pub transaction: u32,
     /// While this count of the allocator's stays the same, no tag has changed.
     pub tag_changes: u64,
+    /// The number that the allocator's server issues under with no lease, and its mark.
+    pub own: Option<(u32, UnixTime)>,
 }
 
 impl Request {

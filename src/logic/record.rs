@@ -110,8 +110,8 @@ pub struct Record {
     /// Changes with each loss, which is how the table of leases notices one.
     pub lossy_term: Term,
     pub hold: Option<Hold>,
-    /// The number that an unpinned allocator issues under.
-    pub own_node: u32,
+    /// The number that an unpinned allocator issues under. None after a recovery, until it needs one.
+    pub own_node: Option<u32>,
     /// The `idgen.node_id` that a pinned allocator last issued under.
     pub own_pin: Option<u32>,
     /// This is a copy that took over by itself, so its source may still issue under that pin.
@@ -124,7 +124,7 @@ impl Record {
     pub const COLUMNS: usize = 20;
 
     pub fn new(lineage: Lineage, fleet: FleetId) -> Record {
-        Record { lineage, fleet, has_unshared: true, ..Record::default() }
+        Record { lineage, fleet, has_unshared: true, own_node: Some(0), ..Record::default() }
     }
 
     /// False for an allocator of 0.1.0 too, until a member has come.
@@ -209,6 +209,8 @@ impl Record {
         if let Some(hold) = self.hold.take() {
             self.skips.lose(RESTORE_SKIP, if has_all_reports { 0 } else { hold.silence });
             self.is_pin_inherited |= hold.is_copy;
+            // A source may still issue under the old number, even if nothing showed this to be a copy.
+            self.own_node = None;
         }
     }
 
@@ -259,7 +261,7 @@ impl Record {
             self.lossy_term.0,
             self.hold.map_or(0, |hold| 1 + i64::from(hold.is_copy)),
             self.hold.map_or(0, |hold| hold.silence),
-            self.own_node.into(),
+            self.own_node.map_or(-1, i64::from),
             self.own_pin.map_or(-1, i64::from),
             self.is_pin_inherited.into(),
             self.is_gathering.into(),
@@ -286,7 +288,7 @@ impl Record {
             term: Term(term),
             lossy_term: Term(lossy_term),
             hold: (hold != 0).then_some(Hold { is_copy: hold == 2, silence }),
-            own_node: own_node as u32,
+            own_node: own_node.try_into().ok(),
             own_pin: own_pin.try_into().ok(),
             is_pin_inherited: is_pin_inherited != 0,
             is_gathering: is_gathering != 0,

@@ -32,10 +32,10 @@ impl Mode {
     }
 
     /// The number that this server issues under without a lease. `unpinned` is the one for `local`.
-    pub fn own_node(self, unpinned: u32) -> Option<u32> {
+    pub fn own_node(self, unpinned: Option<u32>) -> Option<u32> {
         match self.role {
             Role::Unset => self.pin,
-            Role::Local => self.pin.or(Some(unpinned)),
+            Role::Local => self.pin.or(unpinned),
             Role::Member => None,
         }
     }

@@ -111,9 +111,7 @@ impl Past {
     }
 
     fn evidence(&self) -> Evidence {
-        let shutdown = self.replay.and_then(|(_, now, arrived_after)| {
-            Some((xact::try_transaction(|| Ok(recovery::streamed_shutdown())).ok()??, now - arrived_after))
-        });
+        let shutdown = self.replay.and_then(|_| xact::try_transaction(|| Ok(recovery::streamed_shutdown())).ok()?);
         Evidence {
             timeline: recovery::timeline(),
             recovery: self.at_start.recovery,
@@ -121,6 +119,7 @@ impl Past {
             folder: folder::identity(),
             now: clock::wall(),
             last_commit: recovery::last_replayed_commit().unwrap_or(self.at_start.checkpoint_time),
+            quiet: self.replay.map_or(0, |(_, now, arrived_after)| now - arrived_after),
             shutdown,
             stopped_at: self.at_start.was_shut_down.then_some(self.at_start.checkpoint_time),
             mark: origin::read_mark(),

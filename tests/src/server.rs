@@ -138,6 +138,13 @@ impl Server {
         sandbox::write(&self.file("clock"), time);
     }
 
+    /// Leaves snowflake IDs ahead of the clock, which must be fake.
+    pub fn run_ahead(&self, seconds: u32) {
+        self.set_clock(&format!("+{seconds}"));
+        self.sql("SELECT snowflake_next()");
+        self.set_clock("+0");
+    }
+
     pub fn boot(&mut self) {
         assert!(self.try_boot(), "the server did not start");
     }

@@ -74,6 +74,7 @@ impl Model {
             label,
             folder: 0,
             now,
+            quiet: 0,
             last_commit,
             shutdown,
             stopped_at,
@@ -219,7 +220,7 @@ impl Model {
         Reply::Facts {
             facts: facts.filter(|_| self.removed != Some(Protection::Learning)).collect(),
             next: Cursor {
-                since: Some(Horizon { position: Lsn(self.position + 1), transaction: 0, tag_changes: 0 }),
+                since: Some(Horizon { position: Lsn(self.position + 1), transaction: 0, tag_changes: 0, own: None }),
                 round: None,
             },
             pause: 1000,

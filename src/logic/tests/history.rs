@@ -12,6 +12,7 @@ const PLAIN: Evidence = Evidence {
     folder: 7,
     now: T,
     last_commit: T,
+    quiet: 0,
     shutdown: None,
     stopped_at: None,
     mark: None,
@@ -51,9 +52,9 @@ fn each_kind_of_start_is_told_from_the_others() {
         (PROMOTED, Some(Kind::Failover)),
         (Evidence { now: T + 600_000, ..PROMOTED }, Some(Kind::LateFailover)),
         (Evidence { recovery: Recovery::Archive, ..PROMOTED }, Some(Kind::PointInTime)),
-        (Evidence { shutdown: Some((T - 2000, 2000)), ..PROMOTED }, Some(Kind::Switchover)),
-        (Evidence { shutdown: Some((T - 40_000, 2000)), ..PROMOTED }, Some(Kind::Failover)),
-        (Evidence { shutdown: Some((T, 40_000)), ..PROMOTED }, Some(Kind::Failover)),
+        (Evidence { shutdown: Some(T - 2000), quiet: 2000, ..PROMOTED }, Some(Kind::Switchover)),
+        (Evidence { shutdown: Some(T - 40_000), quiet: 2000, ..PROMOTED }, Some(Kind::Failover)),
+        (Evidence { shutdown: Some(T), quiet: 40_000, ..PROMOTED }, Some(Kind::Failover)),
     ];
     for (seen, kind) in cases {
         let history = History::begin(Some(primary()), &seen);
@@ -95,10 +96,20 @@ fn leads_do_not_add_up_and_the_later_sibling_lands_above() {
 }
 
 #[test]
+fn the_later_sibling_lands_above_under_any_lead_and_with_a_slow_clock() {
+    for (lead, skew) in [(0, -3_600_000), (100_000, 0), (1_000_000, 0), (100_000, -5000)] {
+        let mark = Some(Stamped::new(T + lead, 1));
+        let [first, later] =
+            [30_000, 40_000].map(|quiet| event(Evidence { now: T + quiet + skew, quiet, mark, ..PROMOTED }));
+        assert_eq!((later.resume_at - first.resume_at, later.silence - first.silence), (10_000, 10_000));
+    }
+}
+
+#[test]
 fn a_switchover_resumes_above_a_primary_that_came_back_whatever_the_standbys_clock() {
     let mark = Some(Stamped::new(T + 3000, 1));
     for skew in [0, -20_000, -3_600_000] {
-        let switched = event(Evidence { now: T + 10_000 + skew, shutdown: Some((T, 10_000)), mark, ..PROMOTED });
+        let switched = event(Evidence { now: T + 10_000 + skew, shutdown: Some(T), quiet: 10_000, mark, ..PROMOTED });
         assert!((restrained_limit(T + 3000, T + 10_000)..T + 15_000).contains(&switched.resume_at));
     }
     let restart = Evidence { stopped_at: Some(T - 1000), ..PLAIN };
