@@ -44,7 +44,7 @@ impl Sweep {
         let chores = &self.shared.chores;
         if let Some((database, _)) = self.visitor.take_if(|(_, visitor)| visitor.has_ended()) {
             match chores.take_visit() {
-                Visit::Failed if databases().contains(&database) => {
+                Visit::Failed if databases().is_none_or(|all| all.contains(&database)) => {
                     self.has_failed = true;
                     chores.doubt(database);
                 }
@@ -58,7 +58,7 @@ impl Sweep {
             chores.request_sweep();
         }
         if self.underway.is_none() {
-            self.underway = chores.wanted_sweep().map(|sweep| (sweep, databases()));
+            self.underway = chores.wanted_sweep().and_then(|sweep| Some((sweep, databases()?)));
         }
         let Some((sweep, left)) = &mut self.underway else { return };
         // That one's tables are locked, and about to go.
@@ -88,6 +88,7 @@ impl Sweep {
     }
 }
 
-fn databases() -> Vec<u32> {
-    xact::try_transaction(|| Ok(database::all())).unwrap_or_default()
+/// None if they could not be listed, and then no sweep may pass for whole.
+fn databases() -> Option<Vec<u32>> {
+    xact::try_transaction(|| Ok(database::all())).ok()
 }

@@ -80,6 +80,13 @@ SELECT DISTINCT fails(statement) FROM unnest(ARRAY[
 CREATE TEMP TABLE staging (LIKE strict INCLUDING DEFAULTS);
 INSERT INTO staging VALUES (7) RETURNING id;
 DROP TABLE staging;
+CREATE TABLE twins (id bigint GENERATED ALWAYS AS IDENTITY, twin bigint);
+DO $$ BEGIN
+    EXECUTE (SELECT 'ALTER TABLE twins ALTER twin SET DEFAULT ' || pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = 'twins'::regclass);
+END $$;
+INSERT INTO twins (twin) VALUES (7) RETURNING id, twin;
+SELECT fails('INSERT INTO twins (id) VALUES (7)');
+DROP TABLE twins;
 
 -- PostgreSQL's own rights.
 SET ROLE regress_writer;
