@@ -60,7 +60,9 @@ impl Counter {
                 Some(counter) if counter.steps.is_some() => return Ok(counter),
                 None if steps(&tag)?.is_some() => {
                     // Logical replication, or a partial restore, may have brought the tag alone.
-                    legacy::import(&tag, false)?.then_some(()).ok_or_else(|| Error::StaleCounter(tag.to_string()))?
+                    if !legacy::import(&tag, false)? {
+                        return Err(Error::StaleCounter(tag.to_string()));
+                    }
                 }
                 tombstone => {
                     drop(tombstone);

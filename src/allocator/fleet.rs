@@ -133,8 +133,7 @@ pub fn hello(hello: &Hello) -> Result<Reply> {
 }
 
 pub fn check_is_no_member(shared: &Shared) -> Result<()> {
-    let is_member =
-        shared.server.mode().role == Role::Member && shared.link.membership().peer != Some(shared.this_peer());
+    let is_member = shared.server.mode().role == Role::Member && !shared.points_at_this_database();
     if is_member { Err(Error::NotAllocator) } else { Ok(()) }
 }
 

@@ -7,7 +7,7 @@ use crate::pg::{cache, schema, spi};
 pub fn find(name: &str) -> Result<Option<OpaqueKey>> {
     // Watched, so that a rollback or a restore takes the key out of a backend's cache.
     schema::relation(schema::IDGEN, c"keys");
-    Ok(spi::read("SELECT width, secret FROM idgen.keys WHERE name = $1", &[&name.to_owned()], from_row)?.pop())
+    Ok(spi::read("SELECT width, secret FROM idgen.keys WHERE name = $1", &[&name], from_row)?.pop())
 }
 
 /// Those written by the transaction `since` or a later one, or all.
@@ -21,8 +21,7 @@ pub fn insert(name: &str, key: &OpaqueKey) -> Result<bool> {
     Cipher::new(key)?;
     invalidate();
     let sql = "INSERT INTO idgen.keys VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING RETURNING true";
-    let inserted =
-        spi::write(sql, &[&name.to_owned(), &(key.width as u32), &key.secret, &schema::is_in_script()], |_| ())?;
+    let inserted = spi::write(sql, &[&name, &(key.width as u32), &key.secret, &schema::is_in_script()], |_| ())?;
     Ok(!inserted.is_empty())
 }
 

@@ -18,7 +18,7 @@ const SEQUENCES_IN_A_TRANSACTION: i64 = 200;
 pub fn import(tag: &str, is_final: bool) -> Result<bool> {
     let sql =
         "SELECT value, is_set FROM idgen.segments, idgen.read_counter(counter) WHERE tag = $1 AND value IS NOT NULL";
-    let found = spi::read(sql, &[&tag.to_owned()], |row| (row.get(), row.get::<bool>()))?.pop();
+    let found = spi::read(sql, &[&tag], |row| (row.get(), row.get::<bool>()))?.pop();
     let Some((value, is_set)) = found.filter(|&(_, is_set)| is_set || is_final) else {
         // Another process may have converted it meanwhile.
         return Ok(Table::read(c"counters")?.find::<1>(tag).is_some());

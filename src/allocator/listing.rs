@@ -21,6 +21,7 @@ impl Listed {
     /// From the name, the two steps, an old sequence's value and the counter's row.
     fn from_row(row: &mut spi::Row) -> Listed {
         let (tag, step, max_step, legacy): (String, _, _, Option<i64>) = (row.get(), row.get(), row.get(), row.get());
+        // Skips the tag at the start of `c.*`.
         row.get::<Option<String>>();
         let columns: Option<Vec<i64>> = (0..CounterRow::COLUMNS).map(|_| row.get::<Option<i64>>()).collect();
         let row = columns.and_then(|columns| columns.try_into().ok()).map(CounterRow::from_columns);
@@ -47,7 +48,7 @@ pub fn tags(after: &str, limit: i64) -> Result<Vec<Listed>> {
         FROM (SELECT * FROM idgen.segments WHERE tag > $1 ORDER BY tag LIMIT $2) s
         LEFT JOIN LATERAL (SELECT * FROM idgen.counters WHERE tag = s.tag LIMIT 1) c ON true
         ORDER BY s.tag";
-    spi::read(sql, &[&after.to_owned(), &limit], Listed::from_row)
+    spi::read(sql, &[&after, &limit], Listed::from_row)
 }
 
 /// The next scopes in order, of any tag.
@@ -56,7 +57,7 @@ pub fn scopes(after: &str, limit: i64) -> Result<Vec<Listed>> {
         SELECT c.tag, step, max_step, NULL::bigint, c.*
         FROM idgen.counters c, LATERAL (SELECT * FROM idgen.segments WHERE tag = split_part(c.tag, E'\x1f', 1) LIMIT 1) s
         WHERE c.tag > $1 AND strpos(c.tag, E'\x1f') > 0 ORDER BY c.tag LIMIT $2";
-    spi::read(sql, &[&after.to_owned(), &limit], Listed::from_row)
+    spi::read(sql, &[&after, &limit], Listed::from_row)
 }
 
 /// The counters in some blocks of the table that have changed since a position and a transaction.

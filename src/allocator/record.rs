@@ -109,7 +109,7 @@ pub fn snowflakes(record: Option<Record>) -> Result<(Option<Layout>, Stamped)> {
         return Ok((layout, mark));
     }
     let restored = schema::sequence_value(c"mark")?.map(|mark| Stamped(mark as u64));
-    Ok((schema::sequence_value(c"layout")?.map(Layout::from_record), mark.max(restored.unwrap_or_default())))
+    Ok((schema::sequence_value(c"layout")?.map(Layout::from_stored), mark.max(restored.unwrap_or_default())))
 }
 
 /// This server's layout, unless the database's IDs were made with another. Works on a standby.
@@ -118,7 +118,9 @@ pub fn layout() -> Result<Layout> {
     static CHECKED: Local<Cell<Option<(CatalogVersion, Layout)>>> = Local::new(Cell::new(None));
     #[cold]
     fn look_up() -> Result<Layout> {
-        let (version, _, layout) = (cache::version(), shared()?, settings::layout()?);
+        // Without the preload, the settings are not defined.
+        shared()?;
+        let (version, layout) = (cache::version(), settings::layout()?);
         check(layout, snowflakes(find()?)?.0)?;
         CHECKED.set(Some((version, layout)));
         Ok(layout)

@@ -1,7 +1,7 @@
 //! Takes in what members remember, and what joining databases hand over. Nothing here lowers anything.
 
 use super::counter::{self, Counter};
-use super::tags::{self, Asker};
+use super::tags::{self, Asker, Inserted};
 use super::{keys, nodes, record, roster};
 use crate::logic::block::Steps;
 use crate::logic::counter::{CounterRow, STALE};
@@ -124,7 +124,7 @@ fn take_in_tag(
         if name::split(&tag).is_some() {
             counter::supply(&tag, row)?;
         }
-        let is_new = steps.map(|steps| tags::insert(tag, steps, row)).transpose()? == Some((true, false));
+        let is_new = steps.map(|steps| tags::insert(tag, steps, row)).transpose()? == Some(Inserted::TagAndCounter);
         if is_new {
             return Ok(());
         }

@@ -14,9 +14,7 @@ use crate::shared::memory;
 
 pub fn merge_record(restored: &Record) -> Result<()> {
     record::change(|record| record.merge(restored, process::random()))?;
-    xact::after_commit(|| {
-        memory::attached().into_iter().for_each(|shared| shared.server.note_restore(database::current()))
-    });
+    xact::after_commit(|| memory::if_attached(|shared| shared.server.note_restore(database::current())));
     record::invalidate()
 }
 

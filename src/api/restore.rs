@@ -60,8 +60,8 @@ fn finish_script(has_served: Option<bool>) -> Reported<()> {
     if let Some(has_served) = has_served {
         legacy::upgrade(has_served)?;
         adopt::close_old_sequences()?;
-        xact::after_commit(|| memory::attached().into_iter().for_each(|shared| shared.chores.request_conversion()));
+        xact::after_commit(|| memory::if_attached(|shared| shared.chores.request_conversion()));
     }
-    memory::attached().inspect(|shared| shared.chores.note_extension(crate::pg::database::current()));
+    memory::if_attached(|shared| shared.chores.note_extension(crate::pg::database::current()));
     Ok(())
 }

@@ -7,7 +7,7 @@ use crate::logic::counter::CounterRow;
 use crate::logic::error::{Error, Result};
 use crate::logic::name::{self, Name};
 use crate::logic::pick::Pick;
-use crate::logic::protocol::{Reply, Request};
+use crate::logic::protocol::Request;
 use crate::pg::call::{self, Call, row_function};
 use crate::pg::{process, text};
 use pgrx::{JsonB, pg_extern, pg_sys::Datum};
@@ -94,14 +94,14 @@ fn segment_create(
 #[pg_extern(sql = false)]
 fn segment_alter(tag: Option<&[u8]>, step: Option<i64>, max_step: Option<i64>) -> Reported<()> {
     process::require_writable(c"segment_alter()");
-    changes(Request::Alter { tag: name(tag)?, step, max_step })?;
+    requests::change(Request::Alter { tag: name(tag)?, step, max_step })?;
     Ok(())
 }
 
 #[pg_extern(sql = false)]
 fn segment_advance(tag: Option<&[u8]>, past: Option<i64>) -> Reported<bool> {
     process::require_writable(c"segment_advance()");
-    Ok(changes(Request::Advance { tag: name(tag)?, past: required("past", past)?, may_revive: true })?)
+    Ok(requests::change(Request::Advance { tag: name(tag)?, past: required("past", past)?, may_revive: true })?)
 }
 
 #[pg_extern(sql = false)]
@@ -126,8 +126,4 @@ fn fold(tag: &[u8]) -> Vec<u8> {
 
 fn name(tag: Option<&[u8]>) -> Result<Name> {
     text::name("tag", required("tag", tag)?)
-}
-
-fn changes(request: Request) -> Result<bool> {
-    Ok(requests::submit(request)? == Reply::Done(true))
 }

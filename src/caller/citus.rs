@@ -39,5 +39,5 @@ pub fn is_reference_table(table: u32) -> Result<Option<bool>> {
 pub fn distribute_function(name: &str) -> Result<()> {
     let sql = "INSERT INTO pg_dist_object (classid, objid, objsubid)
                SELECT tableoid, oid, 0 FROM pg_proc WHERE proname = $1::name AND probin = 'idgen' ON CONFLICT DO NOTHING";
-    if is_coordinator()? { spi::execute(sql, &[&name.to_owned()]) } else { Ok(()) }
+    if is_coordinator()? { spi::execute(sql, &[&name]) } else { Ok(()) }
 }

@@ -20,10 +20,14 @@ pub fn has_joined(record: &Record, fleet: Option<FleetId>) -> bool {
     record.standing == Standing::Joined && Some(record.fleet) == fleet && !record.has_unshared
 }
 
-/// A database that has drawn on another fleet than `fleet` joins only if that is `may_leave`.
+/// It has drawn on another fleet than `fleet`, and may not leave that one.
+pub fn is_in_other_fleet(record: &Record, fleet: FleetId, may_leave: Option<FleetId>) -> bool {
+    record.has_fleet() && record.fleet != fleet && Some(record.fleet) != may_leave
+}
+
 pub fn join(shared: &'static Shared, fleet: FleetId, may_leave: Option<FleetId>) -> Result<()> {
     record::change(|record| {
-        if record.has_fleet() && record.fleet != fleet && Some(record.fleet) != may_leave {
+        if is_in_other_fleet(record, fleet, may_leave) {
             return Err(Error::OtherFleet("this database"));
         }
         if !has_joined(record, Some(fleet)) {

@@ -32,7 +32,7 @@ impl Posted {
 
 impl Drop for Posted {
     fn drop(&mut self) {
-        memory::attached().inspect(|shared| _ = shared.requests.withdraw(self.0));
+        memory::if_attached(|shared| _ = shared.requests.withdraw(self.0));
     }
 }
 

@@ -63,7 +63,7 @@ pub fn find(wait: &Wait) -> Result<Route> {
             FOUND.set(Some(route));
         } else if let Some(fleet) = fleet_to_join(route.way, wait)? {
             join::join(shared, fleet, shared.link.membership().former_fleet)?;
-        } else if shared.link.membership().peer == Some(shared.this_peer()) {
+        } else if shared.points_at_this_database() {
             FOUND.set(Some(route));
         } else {
             wait.for_allocator()?;
@@ -108,7 +108,7 @@ pub fn change_fleet(shared: &'static Shared) -> Result<Changed> {
                 join::join(shared, fleet, Some(before))?;
                 return Ok(if before == fleet { Changed::Nothing } else { Changed::Database });
             }
-            None if shared.link.membership().peer == Some(shared.this_peer()) => return Ok(Changed::Nothing),
+            None if shared.points_at_this_database() => return Ok(Changed::Nothing),
             None => wait.for_allocator()?,
         }
     }

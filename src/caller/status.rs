@@ -1,5 +1,6 @@
 //! What monitoring sees. Nothing here waits for a counter or for the allocator.
 
+use super::join;
 use super::route::{self, Way};
 use crate::allocator::{fleet, listing, record};
 use crate::logic::block::Steps;
@@ -110,9 +111,8 @@ fn obstacle(shared: &Shared, record: Record) -> Result<Option<Failure>> {
         let has_left = record.standing == Standing::Joined && mode.role == Role::Local && mode.pin.is_none();
         return Ok(fleet::obstacle(shared, &record)?.or(has_left.then_some(Error::LeftFleet)).map(Into::into));
     }
-    let is_stranger = record.has_fleet()
-        && membership.fleet.is_some_and(|fleet| fleet != record.fleet)
-        && membership.former_fleet != Some(record.fleet);
+    let is_stranger =
+        membership.fleet.is_some_and(|fleet| join::is_in_other_fleet(&record, fleet, membership.former_fleet));
     let refusal = route::check_fleet(shared).err().or(is_stranger.then_some(Error::OtherFleet("this database")));
     Ok(refusal.map(Into::into).or(shared.link.status().waiting.map(|waiting| waiting.get())))
 }
@@ -141,7 +141,7 @@ pub fn tags() -> Result<Vec<Tag>> {
     let shared = shared()?;
     let (way, record) = (route::way(shared, shared.server.mode()), record::peek()?.unwrap_or_default());
     let cached: HashMap<_, _> = shared.tags.statistics().into_iter().collect();
-    if way != Way::Own && shared.link.membership().peer != Some(shared.this_peer()) {
+    if way != Way::Own && !shared.points_at_this_database() {
         let drawn = cached
             .into_iter()
             .filter(|(key, cached)| key.source == Source::Allocator && !key.is_scope() && cached.grants > 0);

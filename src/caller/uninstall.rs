@@ -16,9 +16,7 @@ pub fn run() {
     let here = database::current();
     if fleet::allocator_database(shared) == Some(here) {
         origin::set_allocator_database(None);
-        xact::after_commit(|| {
-            memory::attached().into_iter().for_each(|shared| shared.server.set_allocator_database(None))
-        });
+        xact::after_commit(|| memory::if_attached(|shared| shared.server.set_allocator_database(None)));
     }
     let search = Search(shared);
     let sweep = shared.chores.search_beside(here);

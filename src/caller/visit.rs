@@ -53,6 +53,6 @@ fn settle(shared: &'static Shared) -> Result<Visit> {
 /// No worker runs during `pg_upgrade`, so each of its sessions does this for its own database.
 pub fn before_pg_upgrade() {
     if schema::extension().is_some() && record::find().is_ok_and(|record| record.is_some()) {
-        record::keep_complete().unwrap_or_else(|error| report::raise(error));
+        report::or_raise(record::keep_complete());
     }
 }

@@ -22,7 +22,7 @@ const BLOCKS_LEFT: i64 = 100;
 /// `idgen_adopt`. Returns the column's new default.
 pub fn column(relation: u32, name: &str, kind: Kind, tag: Option<String>) -> Result<String> {
     let (target, table_name) = find(relation, name)?;
-    let own: Vec<_> = inventory::of_table(relation)?.into_iter().filter(|column| column.is(&target)).collect();
+    let own = inventory::of_column(relation, name)?;
     // Owning a sequence is not drawing on it, if the default is something else.
     let drawn = own.iter().find(|column| column.link != Link::Owner && column.sequence().is_some());
     let generator = match (kind, tag) {
@@ -44,21 +44,15 @@ pub fn column(relation: u32, name: &str, kind: Kind, tag: Option<String>) -> Res
         let mut adopted: Vec<_> = drawn.into_iter().chain(&own).filter_map(Column::sequence).take(1).collect();
         // Each child of a table may have a sequence of its own.
         for child in crate::pg::lock::family(relation).into_iter().skip(1) {
-            adopted.extend(
-                inventory::of_table(child)?.iter().filter(|column| column.name == name).filter_map(Column::sequence),
-            );
+            adopted.extend(inventory::of_column(child, name)?.iter().filter_map(Column::sequence));
         }
         adopted.sort_unstable();
         adopted.dedup();
         for found in adopted.into_iter().filter_map(|oid| Sequence::find(oid).transpose()) {
             sequence(&found?, &generator, None)?;
         }
-        let converted = || {
-            Ok(inventory::of_table(relation)?
-                .into_iter()
-                .find(|column| column.is(&target))
-                .and_then(|column| column.default))
-        };
+        let converted =
+            || Ok(inventory::of_column(relation, name)?.into_iter().next().and_then(|column| column.default));
         plain.map_or_else(|| converted().map(Option::unwrap_or_default), Ok)
     })
 }
@@ -185,14 +179,11 @@ fn prepare(generator: &Generator, room: i64, increment: i64) -> Result<()> {
 /// Its keys come from the application or from another extension, so they are read under the lock.
 fn plain_column(target: &Column, generator: &Generator) -> Result<String> {
     let columns = std::slice::from_ref(target);
-    let before: Vec<_> = inventory::of_table(target.relation)?
-        .iter()
-        .filter(|column| column.is(target))
-        .filter_map(Column::generator)
-        .collect();
+    let before: Vec<_> =
+        inventory::of_column(target.relation, &target.name)?.iter().filter_map(Column::generator).collect();
     let room = check_room(vec![target], generator, 0, 1)?.unwrap_or(i64::MAX);
     locking::lock(columns, &[], None, &target.table)?;
-    let mut past = stored::highest_of(columns, Among::Counted(0))?.0.map_or(0, |(key, _)| key);
+    let mut past = stored::highest_readable(columns)?;
     for before in before.iter().filter(|&before| before != generator) {
         past = past.max(generators::highest_issued(before)?);
     }
@@ -259,7 +250,7 @@ pub fn find(relation: u32, name: &str) -> Result<(Column, String)> {
             None => Ok((column, table_name)),
         }
     };
-    spi::read(sql, &[&relation, &name.to_owned()], from_row)?
+    spi::read(sql, &[&relation, &name], from_row)?
         .pop()
         .unwrap_or_else(|| Err(Error::MissingObject(format!("relation {relation}"))))
 }

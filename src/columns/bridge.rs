@@ -120,7 +120,9 @@ fn nextval_checked(sequence: u32, occasion: Occasion, named: Option<Generator>) 
         known.inspect(|known| known.checked.set(Some(occasion)));
         return Ok(plain(sequence));
     };
-    occasion.user.inspect(|_| sequence::require(sequence, Right::Nextval));
+    if occasion.user.is_some() {
+        sequence::require(sequence, Right::Nextval);
+    }
     process::require_writable(c"nextval()");
     // Citus's workers have sequences of their own, which nothing else calls.
     if label.is_none() && !known.is_closed.get() && !citus::is_loaded() {
@@ -142,8 +144,11 @@ fn draw(sequence: u32, known: &Known, generator: &Generator) -> Result<i64> {
             let pick = if increment == 1 { Pick::Next } else { Pick::Run(increment as u64) };
             match known.memo.get().and_then(|memo| segments::take(memo, pick)) {
                 Some(value) => value,
-                None => with_tag(generator, || segments::by_name(&text::encode(tag), pick))
-                    .map(|(value, memo)| (known.memo.set(Some(memo)), value).1)?,
+                None => {
+                    let (value, memo) = with_tag(generator, || segments::by_name(&text::encode(tag), pick))?;
+                    known.memo.set(Some(memo));
+                    value
+                }
             }
         }
     };

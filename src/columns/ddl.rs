@@ -20,7 +20,10 @@ static INCREMENT_BEFORE: Local<Cell<Option<(u32, i64)>>> = Local::new(Cell::new(
 /// An adopted sequence passes for a plain one while a statement alters it, and `after` closes it again.
 pub fn before(intent: Intent) -> Result<Option<u32>> {
     let reopened = match intent {
-        Intent::DiscardSequences => return Ok((bridge::forget(), None).1),
+        Intent::DiscardSequences => {
+            bridge::forget();
+            return Ok(None);
+        }
         Intent::Grant(name) if matches!(&*name, "opaque_encode" | "opaque_decode" | "segment_reserve") => {
             return citus::distribute_function(&name).map(|()| None);
         }
@@ -33,12 +36,14 @@ pub fn before(intent: Intent) -> Result<Option<u32>> {
         }
         Intent::AlterIdentity(table, name) if schema::is_owner(table) => {
             lock::take(table, lock::Mode::Everyone);
-            let is_named = |column: &Column| {
-                column.name == name && matches!(column.source, Source::Adopted { identity: Some(_), .. })
+            let is_identity = |column: &Column| matches!(column.source, Source::Adopted { identity: Some(_), .. });
+            let Some(column) = inventory::of_column(table, &name)?.into_iter().find(is_identity) else {
+                return Ok(None);
             };
-            let Some(column) = inventory::of_table(table)?.into_iter().find(is_named) else { return Ok(None) };
             let sequence = column.sequence().map(adopted).transpose()?.flatten();
-            sequence.as_ref().map(|sequence| defaults::restore(&column, sequence)).transpose()?;
+            if let Some(sequence) = &sequence {
+                defaults::restore(&column, sequence)?;
+            }
             sequence
         }
         _ => None,
@@ -63,7 +68,7 @@ pub fn after(relation: u32, change: Change) -> Result<()> {
     }
     for column in inventory::of_table(relation)? {
         let Some(generator) = column.generator() else { continue };
-        match column.sequence().map(Sequence::find).transpose()?.flatten() {
+        match column.find_sequence()? {
             Some(sequence) if change == Change::Restarted => close_again(&sequence)?,
             None if change == Change::Restarted => {}
             sequence => take_in(&column, sequence, &generator, change)?,
@@ -116,8 +121,7 @@ fn check_none_is_adopted() -> Result<()> {
 
 fn may_call(function: &str) -> Result<bool> {
     let sql = "SELECT bool_or(has_function_privilege($1::oid, oid, 'EXECUTE')) FROM pg_proc WHERE proname = $2::name AND probin = 'idgen'";
-    Ok(schema::extension().is_some()
-        && spi::value::<Option<bool>>(sql, &[&schema::user(), &function.to_owned()])? == Some(true))
+    Ok(schema::extension().is_some() && spi::value::<Option<bool>>(sql, &[&schema::user(), &function])? == Some(true))
 }
 
 /// None unless it is adopted, and the user's to alter.

@@ -106,6 +106,6 @@ fn set_identity(column: &Column, sequence: &Sequence, identity: Option<Identity>
         "WITH columns AS (UPDATE pg_attribute SET attidentity = $3::\"char\" WHERE attrelid = ANY ($1::oid[]) AND attname = $2::name)
          UPDATE pg_depend SET deptype = CASE $3 WHEN '' THEN 'a' ELSE 'i' END
          WHERE (classid, objid, refclassid) = ('pg_class'::regclass, $4::oid, 'pg_class'::regclass) AND deptype IN ('a', 'i')",
-        &[&tables, &column.name, &kind.to_owned(), &sequence.oid],
+        &[&tables, &column.name, &kind, &sequence.oid],
     )
 }

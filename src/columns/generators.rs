@@ -85,7 +85,7 @@ pub fn pass(generator: &Generator, past: i64, lead: Millis, place: &str, epoch: 
 }
 
 pub fn advance(tag: &str, past: i64, may_revive: bool) -> Result<bool> {
-    Ok(requests::submit(Request::Advance { tag: name(tag), past, may_revive })? == Reply::Done(true))
+    requests::change(Request::Advance { tag: name(tag), past, may_revive })
 }
 
 /// Snowflake IDs stay an increment apart by being its multiples, which the layout must have room for.

@@ -10,7 +10,7 @@ use crate::logic::error::{Error, Result};
 use crate::logic::label;
 use crate::logic::name::Name;
 use crate::logic::opaque::{Cipher, OpaqueKey};
-use crate::logic::protocol::{Reply, Request};
+use crate::logic::protocol::Request;
 use crate::logic::record::Standing;
 use crate::logic::shape::Source;
 use crate::pg::{process, text};
@@ -18,16 +18,14 @@ use crate::pg::{process, text};
 /// Starts above the keys that columns hold. Without a `start`, it refuses where it cannot read them.
 pub fn create_tag(tag: Name, start: Option<i64>, steps: Steps, if_not_exists: bool) -> Result<bool> {
     let (start, steps) = fitted(inventory::unlabelled(&tag)?, tag, start, steps)?;
-    Ok(requests::submit(Request::Create { tag, start, steps, if_not_exists, is_for_sequence: false })?
-        == Reply::Done(true))
+    requests::change(Request::Create { tag, start, steps, if_not_exists, is_for_sequence: false })
 }
 
 /// The same for the tag of a sequence that has its label, or is about to. Says whether the tag is new.
 pub fn supply_tag(tag: &str, steps: Steps) -> Result<bool> {
     let tag = generators::name(tag);
     let (start, steps) = fitted(Vec::new(), tag, None, steps)?;
-    Ok(requests::submit(Request::Create { tag, start, steps, if_not_exists: true, is_for_sequence: true })?
-        == Reply::Done(true))
+    requests::change(Request::Create { tag, start, steps, if_not_exists: true, is_for_sequence: true })
 }
 
 /// The start and the steps that suit the tag's columns, and `columns` too.
@@ -52,7 +50,9 @@ fn fitted(mut columns: Vec<Column>, tag: Name, start: Option<i64>, steps: Steps)
             return Err(Error::StartUnknown { tag: tag.to_string(), place });
         }
         if let Some((key, column)) = highest.filter(|&(key, _)| key >= first) {
-            start.is_none().then(|| stored::check_plausible(key, column, &tag)).transpose()?;
+            if start.is_none() {
+                stored::check_plausible(key, column, &tag)?;
+            }
             first = key.saturating_add(increment);
         }
         let narrowest = generators::narrowest(inventory::topmost(&columns))?;
@@ -83,5 +83,5 @@ pub fn create_key(name: Name, width: i32, secret: Option<&[u8]>, if_not_exists: 
     {
         return Err(Error::KeyInUse { name: name.to_string(), place: column.place() });
     }
-    Ok(requests::submit(Request::CreateKey { name, key, if_not_exists })? == Reply::Done(true))
+    requests::change(Request::CreateKey { name, key, if_not_exists })
 }

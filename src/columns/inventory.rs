@@ -55,6 +55,10 @@ impl Column {
         }
     }
 
+    pub fn find_sequence(&self) -> Result<Option<sequences::Sequence>> {
+        self.sequence().map_or(Ok(None), sequences::Sequence::find)
+    }
+
     /// None for a plain sequence, and for a key.
     pub fn generator(&self) -> Option<Generator> {
         let labelled = self.sequence().and_then(sequences::label).map(|label| label.generator);
@@ -124,6 +128,11 @@ pub fn of_table(table: u32) -> Result<Vec<Column>> {
     Ok(flatten(spi::read(sql, &[&table], from_row)?))
 }
 
+/// One entry for each of the column's sources.
+pub fn of_column(table: u32, name: &str) -> Result<Vec<Column>> {
+    Ok(of_table(table)?.into_iter().filter(|column| column.name == name).collect())
+}
+
 /// The columns that draw on a tag, directly or through adopted sequences, and those sequences.
 pub fn of_tag(tag: &str) -> Result<(Vec<Column>, Vec<u32>)> {
     let (mut columns, adopted) = (naming(tag, &direct()?), sequences::of_tag(tag)?);
@@ -156,7 +165,7 @@ fn calling(found: &Found, functions: &str, is_wanted: impl Fn(&Column) -> bool) 
         return Ok(columns.clone());
     }
     let sql = "SELECT array_agg(oid::integer) FROM pg_proc WHERE proname = ANY (string_to_array($1, ' ')::name[]) AND probin = 'idgen'";
-    let mut columns = depending_on(true, spi::value(sql, &[&functions.to_owned()])?)?;
+    let mut columns = depending_on(true, spi::value(sql, &[&functions])?)?;
     columns.retain(is_wanted);
     Ok(found.borrow_mut().insert((version, Rc::new(columns))).1.clone())
 }

@@ -42,7 +42,7 @@ pub fn rows() -> Result<Vec<Row>> {
         Ok(asked.map(|tag| tag.highest).or_else(cached))
     };
     let row = |column: Column| {
-        let (generator, sequence) = (column.generator(), column.sequence().map(Sequence::find).transpose()?.flatten());
+        let (generator, sequence) = (column.generator(), column.find_sequence()?);
         let room = column.narrowest()?.min(stored::code_room(&column).unwrap_or(i64::MAX));
         let (name, used) = match (&generator, sequence) {
             (Some(Generator::Snowflake), _) => {

@@ -70,7 +70,9 @@ fn lower(sequence: &Sequence, tag: &str, past: i64) -> Result<Option<&'static st
         }
         let past = highest.map_or(past, |(key, _)| past.max(sequence.after(key))).max(0);
         let is_needed = tags::next_value(generators::name(tag))? > past.saturating_add(1);
-        is_needed.then(|| tags::restart(generators::name(tag), past, may_roll_back)).transpose()?;
+        if is_needed {
+            tags::restart(generators::name(tag), past, may_roll_back)?;
+        }
         Ok(Ok(is_needed))
     };
     Ok(xact::tentatively(attempt, |&outcome| may_roll_back && outcome == Ok(true))?.err())

@@ -3,7 +3,6 @@
 use super::generators::{self, DAY};
 use super::guards;
 use super::inventory::{self, Column};
-use super::sequences::Sequence;
 use super::stored::{self, Unreadable};
 use crate::logic::block::Steps;
 use crate::logic::error::{Error, Result};
@@ -53,7 +52,7 @@ pub fn run() -> Result<Vec<Raised>> {
             generators::fit(tag, generators::narrowest(&columns)?.map_or(i64::MAX, |(room, _)| room), 1)?;
         }
         for (column, highest_key) in keys {
-            let sequence = column.sequence().map(Sequence::find).transpose()?.flatten();
+            let sequence = column.find_sequence()?;
             let past = highest_key.map_or(0, |key| sequence.map_or(key, |sequence| sequence.after(key)));
             let has_moved = match generator.tag() {
                 Some(tag) => generators::advance(tag, past, true)?,

@@ -5,7 +5,7 @@
 
 use super::inventory::{self, Column, Link};
 use super::sequences::{self, Sequence};
-use super::stored::{self, Among};
+use super::stored;
 use super::{adopt, defaults, generators, locking};
 use crate::caller::requests;
 use crate::caller::route::{self, Way};
@@ -16,19 +16,17 @@ use crate::logic::shape::Source;
 use crate::logic::time::Millis;
 use crate::pg::{spi, utility};
 use crate::shared::memory::shared;
+use crate::shared::wait::Wait;
 
 /// `idgen_revert`. Returns the sequence that the column draws on now.
 pub fn column(relation: u32, name: &str) -> Result<u32> {
     let (target, _) = adopt::find(relation, name)?;
     check_is_last_writer()?;
-    let own: Vec<_> = inventory::of_table(relation)?
-        .into_iter()
-        .filter(|column| column.is(&target) && column.generator().is_some())
-        .collect();
-    let Some(first) = own.first() else {
+    let own = inventory::of_column(relation, name)?;
+    let Some(first) = own.iter().find(|column| column.generator().is_some()) else {
         return Err(Error::Unsuitable { what: target.place(), problem: "does not draw on idgen", remedy: None });
     };
-    utility::muted(|| match first.sequence().map(Sequence::find).transpose()?.flatten() {
+    utility::muted(|| match first.find_sequence()? {
         Some(found) => sequence(&found, None).map(|()| found.oid),
         None => direct(first, None),
     })
@@ -36,8 +34,7 @@ pub fn column(relation: u32, name: &str) -> Result<u32> {
 
 pub fn check_is_last_writer() -> Result<()> {
     let shared = shared()?;
-    generators::standing()?;
-    let is_member = route::way(shared, shared.server.mode()) == Way::Link
+    let is_member = route::find(&Wait::new(shared))?.way == Way::Link
         && shared.link.membership().peer.is_some_and(|peer| peer.start != shared.start);
     match requests::submit(Request::OtherWriters { is_member })? {
         Reply::Count(others @ 1..) => Err(Error::OtherWriters(others)),
@@ -49,7 +46,7 @@ pub fn check_is_last_writer() -> Result<()> {
 pub fn sequence(sequence: &Sequence, patience: Option<Millis>) -> Result<()> {
     sequence.check_owner()?;
     let columns = inventory::of_sequence(sequence.oid)?;
-    let stored = stored::highest_of(&columns, Among::Counted(0))?.0.map_or(0, |(key, _)| key);
+    let stored = stored::highest_readable(&columns)?;
     locking::lock(&columns, &[sequence.oid], patience, &sequence.place())?;
     // Another session may have reverted it meanwhile.
     let (sequence, columns) = (&sequence.reread()?, inventory::of_sequence(sequence.oid)?);
@@ -84,18 +81,15 @@ pub fn direct(column: &Column, patience: Option<Millis>) -> Result<u32> {
             remedy,
         });
     };
-    let owned = inventory::of_table(column.relation)?
-        .iter()
-        .find(|other| other.is(column) && other.link == Link::Owner)
-        .and_then(Column::sequence);
-    if let Some(found) = owned.map(Sequence::find).transpose()?.flatten() {
+    let own = inventory::of_column(column.relation, &column.name)?;
+    if let Some(found) = own.iter().find(|other| other.link == Link::Owner).map_or(Ok(None), Column::find_sequence)? {
         return sequence(&found, patience).map(|()| found.oid);
     }
     let shares = |other: &&Column| {
         is_plain(other) && other.source == column.source && (generator.tag().is_some() || other.is(column))
     };
     let columns: Vec<_> = inventory::direct()?.iter().filter(shares).cloned().collect();
-    let stored = stored::highest_of(&columns, Among::Counted(0))?.0.map_or(0, |(key, _)| key);
+    let stored = stored::highest_readable(&columns)?;
     locking::lock(&columns, &[], patience, &column.table)?;
     let sql = "SELECT format('%s.%I', relnamespace::regnamespace, name), relowner::regrole::text
                FROM pg_class t, generate_series(0, 1000) n, concat(left(relname, 27), '_', left($2, 27), '_seq', nullif(n, 0)) name

@@ -69,8 +69,7 @@ impl Step for Task {
             }
             Task::Revert(oid) => revert::sequence(&find(oid)?, Some(PATIENCE)).map(|()| reverted(oid)),
             Task::RevertColumn(table, ref name) => {
-                let own: Vec<_> =
-                    inventory::of_table(table)?.into_iter().filter(|column| column.name == *name).collect();
+                let own = inventory::of_column(table, name)?;
                 // An earlier step may have taken it along.
                 match own.iter().find(|column| column.generator().is_some()) {
                     Some(column) => revert::direct(column, Some(PATIENCE)).map(reverted),
@@ -83,19 +82,19 @@ impl Step for Task {
 
 pub fn adopt(schema: &str, kind: Kind, is_dry_run: bool) -> Result<Vec<Row>> {
     let schema = find(schema)?;
+    if !is_dry_run {
+        bridge::expect_adoption()?;
+        // The label comes first, so that no table that is created meanwhile is missed.
+        batch::run(&[Task::Label(schema, Some(kind))])?.remove(0).map_err(Error::Relayed)?;
+    }
     let (sequences, columns) = contents(schema)?;
     let task = |&oid| if is_dry_run { Task::Try(oid, kind) } else { Task::Adopt(oid, kind) };
     let tasks: Vec<_> = sequences.iter().map(task).collect();
-    if is_dry_run {
-        let outcomes = tasks.iter().map(|task| xact::try_savepoint(|| task.take())).collect();
-        return Ok(rows(&tasks, outcomes, &columns));
-    }
-    bridge::expect_adoption()?;
-    // The label comes first, so that no table that is created meanwhile is missed.
-    batch::run(&[Task::Label(schema, Some(kind))])?.remove(0).map_err(Error::Relayed)?;
-    let (sequences, columns) = contents(schema)?;
-    let tasks: Vec<_> = sequences.iter().map(task).collect();
-    Ok(rows(&tasks, batch::run(&tasks)?, &columns))
+    let outcomes = match is_dry_run {
+        true => tasks.iter().map(|task| xact::try_savepoint(|| task.take())).collect(),
+        false => batch::run(&tasks)?,
+    };
+    Ok(rows(&tasks, outcomes, &columns))
 }
 
 pub fn revert(schema: &str) -> Result<Vec<Row>> {
@@ -151,7 +150,7 @@ fn find(name: &str) -> Result<u32> {
     let sql = "SELECT oid::integer, pg_has_role($2::oid, nspowner, 'USAGE') OR pg_has_role($2::oid, 'pg_database_owner', 'USAGE')
                FROM pg_namespace WHERE $1 IN (nspname::text, quote_ident(nspname)) OR nspname::text = lower(btrim($1))
                ORDER BY nspname::text = $1";
-    match spi::read(sql, &[&name.to_owned(), &schema::user()], |row| (row.get(), row.get()))?.pop() {
+    match spi::read(sql, &[&name, &schema::user()], |row| (row.get(), row.get()))?.pop() {
         Some((oid, true)) => Ok(oid),
         Some(_) => Err(Error::NotOwner(format!("schema {name}"))),
         None => Err(Error::UnknownSchema(name.chars().take(64).collect())),

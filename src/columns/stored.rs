@@ -93,3 +93,8 @@ fn cipher(column: &Column) -> Result<Option<Rc<Cipher>>> {
         other => other.map(Some),
     }
 }
+
+/// The highest number in those of the columns that can be read, or 0.
+pub fn highest_readable(columns: &[Column]) -> Result<i64> {
+    Ok(highest_of(columns, Among::Counted(0))?.0.map_or(0, |(key, _)| key))
+}

@@ -17,9 +17,9 @@ pub enum Direction {
 }
 
 pub enum Permutation {
-    Short(FF1<Shared<Aes128Enc>>),
-    Medium(FF1<Shared<Aes192Enc>>),
-    Long(FF1<Shared<Aes256Enc>>),
+    Short(FF1<RcCipher<Aes128Enc>>),
+    Medium(FF1<RcCipher<Aes192Enc>>),
+    Long(FF1<RcCipher<Aes256Enc>>),
 }
 
 impl Permutation {
@@ -64,23 +64,23 @@ impl Permutation {
 }
 
 #[derive(Clone)]
-pub struct Shared<C>(Rc<C>);
+pub struct RcCipher<C>(Rc<C>);
 
-impl<C: KeySizeUser> KeySizeUser for Shared<C> {
+impl<C: KeySizeUser> KeySizeUser for RcCipher<C> {
     type KeySize = C::KeySize;
 }
 
-impl<C: KeyInit> KeyInit for Shared<C> {
+impl<C: KeyInit> KeyInit for RcCipher<C> {
     fn new(key: &Key<Self>) -> Self {
-        Shared(Rc::new(C::new(key)))
+        RcCipher(Rc::new(C::new(key)))
     }
 }
 
-impl<C: BlockSizeUser> BlockSizeUser for Shared<C> {
+impl<C: BlockSizeUser> BlockSizeUser for RcCipher<C> {
     type BlockSize = C::BlockSize;
 }
 
-impl<C: BlockCipherEncrypt> BlockCipherEncrypt for Shared<C> {
+impl<C: BlockCipherEncrypt> BlockCipherEncrypt for RcCipher<C> {
     #[inline]
     fn encrypt_with_backend(&self, work: impl BlockCipherEncClosure<BlockSize = Self::BlockSize>) {
         self.0.encrypt_with_backend(work)

@@ -137,7 +137,8 @@ impl History {
         }
     }
 
-    /// A base backup has no source that still issues. Unless it `is_member`, it takes over that one's number.
+    /// For once it is known that this base backup's source issues nothing. Unless it `is_member`, it
+    /// takes over that one's number.
     pub fn confirm(mut self, now: UnixTime, is_member: bool) -> History {
         if let Some(event) = self.event.as_mut().filter(|_| std::mem::take(&mut self.is_unconfirmed) && !is_member) {
             event.resume_at = event.resume_at.max(now) + Millis::from(RESTORE_SKIP) * 1000;

@@ -113,15 +113,15 @@ impl Layout {
     }
 
     /// The stored form: one number, which is never 0.
-    pub fn to_record(self) -> i64 {
+    pub fn to_stored(self) -> i64 {
         self.epoch.0 << 10 | i64::from(self.node_bits << 5 | self.sequence_bits)
     }
 
-    pub fn from_record(record: i64) -> Layout {
+    pub fn from_stored(stored: i64) -> Layout {
         Layout {
-            epoch: UnixTime(record >> 10),
-            node_bits: (record >> 5) as u32 & 31,
-            sequence_bits: record as u32 & 31,
+            epoch: UnixTime(stored >> 10),
+            node_bits: (stored >> 5) as u32 & 31,
+            sequence_bits: stored as u32 & 31,
         }
     }
 }

@@ -65,7 +65,7 @@ pub enum Effect<C> {
     Cut(Name, i64),
     /// The allocator has found that it forgot grants, so those that it made since may be repeats.
     DiscardBlocks,
-    /// Nothing may be issued. The lease is kept, since the fleet's own allocator may come back.
+    /// Only to be logged: `membership` is what stops callers. The lease is kept, since the fleet's own allocator may come back.
     OtherFleet,
     Welcomed {
         waiting: Option<Failure>,
@@ -285,7 +285,9 @@ impl<C> Member<C> {
             return None;
         }
         if matches!(self.reporting, Reporting::NotBegun) && (!at.is_standby || self.memory.identity().is_known) {
-            (at.is_saved && !self.memory.has_unsaved()).then_some(())?;
+            if !at.is_saved || self.memory.has_unsaved() {
+                return None;
+            }
             self.reporting = Reporting::Underway(Pages::of(&self.memory));
         }
         // If this is lost or put off, it is sent again after a pause.

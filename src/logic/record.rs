@@ -251,7 +251,7 @@ impl Record {
             event,
             self.skips.lost,
             self.skips.switchovers,
-            self.layout.map_or(0, Layout::to_record),
+            self.layout.map_or(0, Layout::to_stored),
             self.mark.0 as i64,
             self.fleet.0,
             self.standing as i64,
@@ -275,7 +275,7 @@ impl Record {
         Record {
             lineage: Lineage { system, database: database as u32, timeline: timeline as u32, event },
             skips: Skips { lost, switchovers },
-            layout: (layout != 0).then(|| Layout::from_record(layout)),
+            layout: (layout != 0).then(|| Layout::from_stored(layout)),
             mark: Stamped(mark as u64),
             fleet: FleetId(fleet),
             standing: match standing {

@@ -67,7 +67,10 @@ pub fn invalidate_on_rollback() {
         pgrx::register_subxact_callback(PgSubXactCallbackEvent::AbortSub, |_, _| forget());
         pgrx::register_xact_callback(PgXactCallbackEvent::Commit, || IS_ARMED.set(false));
         for ending in [PgXactCallbackEvent::Abort, PgXactCallbackEvent::Prepare] {
-            pgrx::register_xact_callback(ending, || (IS_ARMED.set(false), forget()).0);
+            pgrx::register_xact_callback(ending, || {
+                IS_ARMED.set(false);
+                forget();
+            });
         }
     }
 }

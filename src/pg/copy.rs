@@ -26,15 +26,15 @@ pub fn rewrite(request: &pgrx::Internal) -> Datum {
             return Datum::null();
         }
         let call = &*request.fcall;
-        let Some(relay) = schema::function(c"call_in_copy", &[pg_sys::INTERNALOID]) else { return Datum::null() };
-        let can_relay =
-            is_called_directly(call.funcid) && schema::may_execute(call.funcid) && schema::may_execute(relay);
-        if can_relay { relayed(call, relay).into() } else { Datum::null() }
+        let Some(stand_in) = schema::function(c"call_in_copy", &[pg_sys::INTERNALOID]) else { return Datum::null() };
+        let can_stand_in =
+            is_called_directly(call.funcid) && schema::may_execute(call.funcid) && schema::may_execute(stand_in);
+        if can_stand_in { with_stand_in(call, stand_in).into() } else { Datum::null() }
     }
 }
 
 /// False once the function has `SET` or `SECURITY DEFINER`. Its entry point is then a wrapper that
-/// finds the real one through the call, so it would find the relay again, without end.
+/// finds the real one through the call, so it would find the stand-in again, without end.
 fn is_called_directly(function: Oid) -> bool {
     let (mut library, mut symbol) = (std::ptr::null_mut(), std::ptr::null_mut());
     // SAFETY: a catalog lookup in a transaction. It names a library only for a bare C function.
@@ -44,7 +44,7 @@ fn is_called_directly(function: Oid) -> bool {
 
 /// # Safety
 /// `call` must be of a C function that never returns null, and that ignores a further argument.
-unsafe fn relayed(call: &pg_sys::FuncExpr, relay: Oid) -> *mut pg_sys::CoalesceExpr {
+unsafe fn with_stand_in(call: &pg_sys::FuncExpr, stand_in: Oid) -> *mut pg_sys::CoalesceExpr {
     // SAFETY: each node is zeroed and tagged by `alloc_node`, in the planner's memory.
     unsafe {
         let mut function = pg_sys::FmgrInfo::default();
@@ -55,7 +55,7 @@ unsafe fn relayed(call: &pg_sys::FuncExpr, relay: Oid) -> *mut pg_sys::CoalesceE
 
         let mut first = PgBox::<pg_sys::FuncExpr>::alloc_node(NodeTag::T_FuncExpr);
         let args = pg_sys::lappend(pg_sys::list_copy(call.args), entry.cast());
-        *first = pg_sys::FuncExpr { funcid: relay, args, ..*call };
+        *first = pg_sys::FuncExpr { funcid: stand_in, args, ..*call };
         let mut second = PgBox::<pg_sys::NextValueExpr>::alloc_node(NodeTag::T_NextValueExpr);
         second.typeId = call.funcresulttype;
 
@@ -74,7 +74,7 @@ extern "C" fn pg_finfo_call_in_copy() -> &'static pg_sys::Pg_finfo_record {
 /// Passes the call on to its last argument.
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn call_in_copy(info: FunctionCallInfo) -> Datum {
-    // SAFETY: SQL can pass only a null, so a value is from `relayed`. This frame owns nothing, so
+    // SAFETY: SQL can pass only a null, so a value is from `with_stand_in`. This frame owns nothing, so
     // an error may jump over it.
     unsafe {
         match (*info).args.as_slice((*info).nargs as usize) {

@@ -36,7 +36,7 @@ unsafe extern "C-unwind" fn relabel(address: *const pg_sys::ObjectAddress, label
         pg_sys::NamespaceRelationId => Some(Object::Schema(address.objectId.to_u32())),
         _ => None,
     };
-    CHECK.get().expect("set at registration")(object, label).unwrap_or_else(|error| report::raise(error));
+    report::or_raise(CHECK.get().expect("set at registration")(object, label));
     object.into_iter().for_each(announce);
 }
 
@@ -82,7 +82,8 @@ pub fn any() -> bool {
     }
 }
 
-/// A dump that had any would need idgen's library. Dropping the extension invalidates every plan.
+/// For DROP EXTENSION, since restoring a label needs idgen's library. Dropping invalidates every
+/// plan, so no `announce` is needed.
 pub fn remove_all() {
     if any() {
         super::spi::command("DELETE FROM pg_catalog.pg_seclabel WHERE provider OPERATOR(pg_catalog.=) 'idgen'");

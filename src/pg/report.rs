@@ -23,6 +23,10 @@ pub fn raise(error: Error) -> ! {
     unreachable!("an ERROR does not return")
 }
 
+pub fn or_raise<R>(result: Result<R, Error>) -> R {
+    result.unwrap_or_else(|error| raise(error))
+}
+
 /// Reports an error that does not end the statement.
 pub fn warn(failure: impl Into<Failure>) {
     ErrorReport::from(Error::Relayed(failure.into())).report(pgrx::PgLogLevel::WARNING);

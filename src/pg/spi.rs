@@ -159,9 +159,15 @@ convert!(Uuid, UUIDOID, pgrx::Uuid, |id| pgrx::Uuid::from_bytes(id.into_bytes())
 ));
 convert!(UnixTime, TIMESTAMPTZOID, i64, |&time| clock::to_microseconds(time), clock::from_timestamptz);
 
-impl Parameter for Name {
+impl Parameter for &str {
     fn to_datum(&self) -> (Oid, Option<Datum>) {
         (pg_sys::TEXTOID, text::encode(self).into_datum())
+    }
+}
+
+impl Parameter for Name {
+    fn to_datum(&self) -> (Oid, Option<Datum>) {
+        self.as_str().to_datum()
     }
 }
 

@@ -123,20 +123,20 @@ unsafe extern "C-unwind" fn process_utility(
             _ => false,
         };
         // What failed statements left behind is dropped. An outer statement's changes are its own.
-        let mark =
+        let outer_count =
             if context == pg_sys::ProcessUtilityContext::PROCESS_UTILITY_TOPLEVEL { 0 } else { TOUCHED.borrow().len() };
-        TOUCHED.borrow_mut().truncate(mark);
+        TOUCHED.borrow_mut().truncate(outer_count);
         if is_watched && !before(statement) {
             return;
         }
         let plan = planner::redirect_arguments(plan);
         let next = installed().next_utility.unwrap_or(standard_ProcessUtility);
         next(plan, text, is_read_only, context, parameters, environment, receiver, completion);
-        if is_watched && TOUCHED.borrow().len() > mark {
-            after(mark);
+        if is_watched && TOUCHED.borrow().len() > outer_count {
+            after(outer_count);
         }
         if context != pg_sys::ProcessUtilityContext::PROCESS_UTILITY_SUBCOMMAND && !IS_MUTED.get() {
-            TOUCHED.borrow_mut().truncate(mark);
+            TOUCHED.borrow_mut().truncate(outer_count);
         }
     }
 }
@@ -145,7 +145,7 @@ unsafe extern "C-unwind" fn process_utility(
 #[pg_guard]
 unsafe extern "C-unwind" fn before(statement: *mut pg_sys::Node) -> bool {
     let tell = |intent| {
-        let altered = muted(|| (installed().hooks.before)(intent)).unwrap_or_else(|error| report::raise(error));
+        let altered = report::or_raise(muted(|| (installed().hooks.before)(intent)));
         TOUCHED.borrow_mut().extend(altered.map(|relation| (relation, Change::Altered)));
     };
     // SAFETY: each node's tag is checked before it is cast, and a name is looked up with no lock.
@@ -240,8 +240,8 @@ unsafe fn grant(statement: &pg_sys::GrantStmt, tell: impl Fn(Intent)) -> bool {
 }
 
 #[pg_guard]
-extern "C-unwind" fn after(mark: usize) {
-    let mut touched = TOUCHED.borrow_mut().split_off(mark);
+extern "C-unwind" fn after(outer_count: usize) {
+    let mut touched = TOUCHED.borrow_mut().split_off(outer_count);
     touched.sort_unstable();
     touched.dedup_by_key(|&mut (relation, _)| relation);
     // SAFETY: the statement has ended, and its transaction has not.
@@ -253,7 +253,7 @@ extern "C-unwind" fn after(mark: usize) {
                 && pg_sys::get_rel_persistence(relation.into()) as u8 != pg_sys::RELPERSISTENCE_TEMP
         };
         if is_permanent {
-            muted(|| (installed().hooks.after)(relation, change)).unwrap_or_else(|error| report::raise(error));
+            report::or_raise(muted(|| (installed().hooks.after)(relation, change)));
         }
     }
 }

@@ -18,7 +18,7 @@ pub fn try_transaction<R>(work: impl FnOnce() -> Result<R>) -> Result<R, Failure
     // SAFETY: the failed transaction is still open, and this releases all that it holds.
     let abort = || unsafe { pg_sys::AbortCurrentTransaction() };
     let work = AssertUnwindSafe(work);
-    catch(|| BackgroundWorker::transaction(AssertUnwindSafe(move || raise_any({ work }.0()))), abort)
+    catch(|| BackgroundWorker::transaction(AssertUnwindSafe(move || report::or_raise({ work }.0()))), abort)
 }
 
 /// Any error but a cancel rolls back to a savepoint.
@@ -28,7 +28,11 @@ pub fn try_savepoint<R>(work: impl FnOnce() -> Result<R>) -> Result<R, Failure> 
         let (context, owner) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);
         pg_sys::BeginInternalSubTransaction(std::ptr::null());
         pg_sys::CurrentMemoryContext = context;
-        let released = || (raise_any(work()), pg_sys::ReleaseCurrentSubTransaction()).0;
+        let released = || {
+            let result = report::or_raise(work());
+            pg_sys::ReleaseCurrentSubTransaction();
+            result
+        };
         let outcome = catch(released, || pg_sys::RollbackAndReleaseCurrentSubTransaction());
         (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner) = (context, owner);
         outcome
@@ -42,13 +46,10 @@ pub fn try_savepoint<R>(work: impl FnOnce() -> Result<R>) -> Result<R, Failure> 
 /// Rolls back what `work` did, and so gives its locks up, unless its result `is_kept`.
 pub fn tentatively<R>(work: impl FnOnce() -> Result<R>, is_kept: impl FnOnce(&R) -> bool) -> Result<R> {
     let mut result = None;
+    // Any error will do: it only causes the rollback, and is never reported.
     let outcome =
         try_savepoint(|| if is_kept(result.insert(work()?)) { Ok(()) } else { Err(Error::Busy(String::new())) });
     result.ok_or_else(|| Error::Relayed(outcome.expect_err("no result means an error")))
-}
-
-fn raise_any<R>(result: Result<R>) -> R {
-    result.unwrap_or_else(|error| report::raise(error))
 }
 
 fn catch<R>(work: impl FnOnce() -> R, roll_back: impl Fn()) -> Result<R, Failure> {

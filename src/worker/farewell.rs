@@ -44,7 +44,10 @@ impl Farewell {
         let Some((link, request, until)) = &mut self.underway else { return };
         let is_done = match link.poll(now) {
             Some(Event::Replies(replies)) if matches!(replies[..], [Reply::Done(_)]) => true,
-            Some(Event::Replies(_)) => (link.close("", now), false).1,
+            Some(Event::Replies(_)) => {
+                link.close("", now);
+                false
+            }
             _ => false,
         };
         if is_done || now > *until && !is_waiting {

@@ -31,7 +31,6 @@ pub fn register(visit: fn()) {
 
 struct Worker {
     shared: &'static Shared,
-    mode: Mode,
     past: Past,
     /// None on a standby, and while the bit widths are invalid.
     writer: Option<MarkWriter>,
@@ -45,23 +44,15 @@ struct Worker {
 fn run() {
     let shared = memory::attached().expect("the worker exists only with shared memory");
     let (at_start, visit) = *SETUP.get().expect("set at registration");
-    process::at_exit(|| memory::attached().into_iter().for_each(|shared| shared.signals.worker().vacate()));
+    process::at_exit(|| memory::if_attached(|shared| shared.signals.worker().vacate()));
     shared.signals.worker().claim();
     shared.requests.lose_all(&shared.link.status().label);
     let (past, sweep, relay) = (Past::new(shared, at_start), Sweep::new(shared, visit), Relay::default());
-    let mut worker = Worker {
-        shared,
-        mode: Mode::configured(),
-        past,
-        writer: None,
-        driver: None,
-        sweep,
-        relay,
-        caught_up_at: Monotonic::default(),
-    };
+    let mut worker =
+        Worker { shared, past, writer: None, driver: None, sweep, relay, caught_up_at: Monotonic::default() };
     worker.enter_mode();
     while !bgworker::is_stopping() {
-        if bgworker::reload() && Mode::configured() != worker.mode {
+        if bgworker::reload() && Mode::configured() != shared.server.mode() {
             worker.change_mode();
         }
         worker.work();
@@ -115,9 +106,8 @@ impl Worker {
     fn change_mode(&mut self) {
         let mode = Mode::configured();
         match (&mut self.driver, settings::allocator()) {
-            (Some(driver), AllocatorSetting::Remote(conninfo)) if mode.pin == self.mode.pin => {
+            (Some(driver), AllocatorSetting::Remote(conninfo)) if mode.pin == self.shared.server.mode().pin => {
                 driver.repoint(conninfo);
-                self.mode = mode;
                 self.shared.server.set_mode(mode);
             }
             _ => {
@@ -128,12 +118,12 @@ impl Worker {
     }
 
     fn enter_mode(&mut self) {
-        self.mode = Mode::configured();
+        let mode = Mode::configured();
         self.driver = match settings::allocator() {
-            AllocatorSetting::Remote(conninfo) => Some(Driver::new(self.shared, conninfo, self.mode.pin)),
+            AllocatorSetting::Remote(conninfo) => Some(Driver::new(self.shared, conninfo, mode.pin)),
             _ => None,
         };
-        self.shared.server.set_mode(self.mode);
+        self.shared.server.set_mode(mode);
     }
 
     fn leave_mode(&mut self) {

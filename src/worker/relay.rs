@@ -55,7 +55,7 @@ fn served(shared: &Shared) -> Option<u32> {
 
 fn run() {
     let shared = memory::attached().expect("the relay exists only with shared memory");
-    process::at_exit(|| memory::attached().into_iter().for_each(|shared| shared.signals.relay().vacate()));
+    process::at_exit(|| memory::if_attached(|shared| shared.signals.relay().vacate()));
     shared.signals.relay().claim();
     // As for members: one request that meets a lock holds up no other.
     guc::set_for_process(c"lock_timeout", c"20ms");

@@ -1,6 +1,7 @@
 //! Sends a visitor to every database, one at a time so that it takes one worker slot: at each start,
-//! and whenever the server's allocator changes. A database that is used brings itself up to date, so
-//! only a new allocator waits for a sweep: see `fleet::is_gathering`.
+//! when the server's allocator changes, after an upgrade or a member's restore, and for DROP EXTENSION.
+//! A database that is used brings itself up to date, so only a new allocator waits for a sweep: see
+//! `fleet::is_gathering`.
 
 use crate::logic::time::{Millis, Monotonic};
 use crate::pg::bgworker::DatabaseWorker;

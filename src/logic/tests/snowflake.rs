@@ -156,7 +156,7 @@ proptest! {
         let id = layout.pack(parts) as i64;
         prop_assert_eq!(layout.decode(id), Ok(parts));
         prop_assert!(layout.floor(parts.time) <= id && id <= layout.floor(parts.time + 1));
-        prop_assert_eq!(Layout::from_record(layout.to_record()), layout);
+        prop_assert_eq!(Layout::from_stored(layout.to_stored()), layout);
         prop_assert_eq!(Stamped(Stamped::new(parts.time, bits.into()).0 & i64::MAX as u64).time(), parts.time);
     }
 }

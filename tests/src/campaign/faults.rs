@@ -105,7 +105,7 @@ impl Fault {
             Fault::Clone => {
                 let (mut clone, link) = (server.backup(&[]), Proxy::to(link.port));
                 clone.boot();
-                fleet.visitors.push(Node::new(clone, link, &fleet.ledger));
+                fleet.clones.push(Node::new(clone, link, &fleet.ledger));
             }
             Fault::Promote(lag) => {
                 let standby = fleet.take_standby();

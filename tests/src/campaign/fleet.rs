@@ -48,7 +48,7 @@ pub struct Fleet {
     pub nodes: Vec<Node>,
     pub standby: Option<Server>,
     /// Servers that are dropped once they have served.
-    pub visitors: Vec<Node>,
+    pub clones: Vec<Node>,
     pub backups: Option<Backups>,
     /// What this round's move may cause, and what the last one's might.
     excused: [Vec<&'static str>; 2],
@@ -93,8 +93,8 @@ impl Fleet {
         allocator.add_database(DATABASES[1]);
         let link = Proxy::to(allocator.port);
         nodes.insert(ALLOCATOR, Node::new(allocator, link, &ledger));
-        let (schedule, visitors, excused) = Default::default();
-        let mut fleet = Fleet { seed, schedule, ledger, nodes, standby: None, visitors, backups: None, excused };
+        let (schedule, clones, excused) = Default::default();
+        let mut fleet = Fleet { seed, schedule, ledger, nodes, standby: None, clones, backups: None, excused };
         fleet.heal();
         fleet
     }
@@ -146,15 +146,15 @@ impl Fleet {
             );
         }
         self.await_service();
-        for visitor in std::mem::take(&mut self.visitors) {
-            self.retire(visitor);
+        for clone in std::mem::take(&mut self.clones) {
+            self.retire(clone);
         }
         self.check_refusals(self.nodes.iter().flat_map(|node| &node.writers).flat_map(Writers::take_refusals));
         self.excused = [Vec::new(), std::mem::take(&mut self.excused[0])];
     }
 
     pub fn await_service(&self) {
-        let (since, all) = (Instant::now(), || self.nodes.iter().chain(&self.visitors));
+        let (since, all) = (Instant::now(), || self.nodes.iter().chain(&self.clones));
         until("every database issues IDs", || {
             self.recover_if_the_missing_are_gone();
             all().flat_map(|node| &node.writers).all(|writers| writers.has_served(since))
@@ -165,8 +165,7 @@ impl Fleet {
     fn recover_if_the_missing_are_gone(&self) {
         let Ok(mut session) = crate::Session::open(self.allocator().port, "postgres", "postgres") else { return };
         let missing = session.try_sql("SELECT name FROM idgen.members WHERE missing").unwrap_or_default();
-        let is_running =
-            |name: &str| self.nodes.iter().chain(&self.visitors).any(|node| name.ends_with(&node.address()));
+        let is_running = |name: &str| self.nodes.iter().chain(&self.clones).any(|node| name.ends_with(&node.address()));
         if !missing.is_empty() && !missing.lines().any(is_running) {
             let cause = Refusal(session.sql("SELECT idgen_status()->>'waiting_for'"));
             if cause.0.contains("gone for good") {

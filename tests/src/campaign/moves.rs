@@ -236,10 +236,10 @@ fn clone_allocator(fleet: &mut Fleet) {
     let clone = if is_ahead { Node::without_snowflakes } else { Node::new }(clone, link, &fleet.ledger);
     clone.server.refusal("SELECT segment_next('t')").says("running, points at it");
     clone.server.reload(&[&pointing_at(clone.link.port)]);
-    fleet.visitors.push(clone);
+    fleet.clones.push(clone);
     // Its link is not one of those that follow a failover.
     fleet.await_service();
-    let clone = fleet.visitors.pop().unwrap();
+    let clone = fleet.clones.pop().unwrap();
     fleet.retire(clone);
 }
 
