@@ -6,7 +6,7 @@ use crate::logic::history::RESTORE_SKIP;
 use crate::logic::lease::{self, Claim, Entry, Lease, Registrar};
 use crate::logic::record::Record;
 use crate::logic::time::UnixTime;
-use crate::pg::{clock, origin, process, recovery, schema, spi, xact};
+use crate::pg::{clock, lock, origin, process, recovery, schema, spi};
 use crate::settings;
 use crate::shared::memory::shared;
 use uuid::Uuid;
@@ -126,7 +126,7 @@ pub fn list(since: Option<u32>) -> Result<Vec<Entry>> {
 
 /// Takes the table until the transaction ends, and first makes up for any history that it has lost.
 fn lock(record: &Record) -> Result<Registrar> {
-    xact::lock_object(schema::segments()?);
+    lock::take_object(schema::segments()?);
     let (loss, history) =
         (format!("{}/", record.lossy_term.0), format!("{}/{}", record.lossy_term.0, record.skips.switchovers));
     let found =

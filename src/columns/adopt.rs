@@ -11,8 +11,7 @@ use super::stored::{self, Among};
 use super::{bridge, defaults, guards, locking};
 use crate::logic::block::Steps;
 use crate::logic::error::{Error, Result, literal};
-use crate::logic::label::{self, Generator, Kind, SequenceLabel};
-use crate::logic::shape::{Coding, Source};
+use crate::logic::label::{Generator, Kind, SequenceLabel};
 use crate::logic::time::Millis;
 use crate::pg::{spi, utility};
 
@@ -21,7 +20,7 @@ const BLOCKS_LEFT: i64 = 100;
 
 /// `idgen_adopt`. Returns the column's new default.
 pub fn column(relation: u32, name: &str, kind: Kind, tag: Option<String>) -> Result<String> {
-    let (target, table_name) = find(relation, name)?;
+    let (target, table_name) = inventory::find(relation, name)?;
     let own = inventory::of_column(relation, name)?;
     // Owning a sequence is not drawing on it, if the default is something else.
     let drawn = own.iter().find(|column| column.link != Link::Owner && column.sequence().is_some());
@@ -153,7 +152,7 @@ fn passed(sequence: &Sequence, columns: &[Column], generator: &Generator) -> Res
 /// Returns the room that the columns leave, if there are any.
 fn check_room(columns: Vec<&Column>, generator: &Generator, past: i64, increment: i64) -> Result<Option<i64>> {
     let Some((room, column)) = generators::narrowest(columns)? else { return Ok(None) };
-    let Some(fitting) = label::fitting_steps(room, increment) else { return Ok(Some(room)) };
+    let Some(fitting) = Steps::fitting(room, increment) else { return Ok(Some(room)) };
     let need = match generator.tag() {
         None => "snowflake IDs".into(),
         Some(tag) => match past.max(generators::describe(tag)?.map_or(0, |tag| tag.highest)) {
@@ -170,7 +169,7 @@ fn check_room(columns: Vec<&Column>, generator: &Generator, past: i64, increment
 fn prepare(generator: &Generator, room: i64, increment: i64) -> Result<()> {
     let Some(tag) = generator.tag() else { return Ok(()) };
     let usual = Steps { max_step: Steps::default().max_step.max(increment), ..Steps::default() };
-    if !guards::supply_tag(tag, label::fitting_steps(room, increment).unwrap_or(usual))? {
+    if !guards::supply_tag(tag, Steps::fitting(room, increment).unwrap_or(usual))? {
         generators::fit(tag, room, increment)?;
     }
     Ok(())
@@ -203,54 +202,4 @@ fn unused_tag(tag: String) -> Result<Generator> {
         Some(rival) => Err(Error::TagTaken { place: rival.place(), tag }),
         None => Ok(Generator::Segment(tag)),
     }
-}
-
-/// A column that a user has named, as if it held plain numbers, and its table's bare name.
-pub fn find(relation: u32, name: &str) -> Result<(Column, String)> {
-    let sql = "
-        SELECT c.oid::regclass::text, relname::text, relkind::text, quote_ident(attname), CASE WHEN attgenerated = '' THEN idgen.room(atttypid) END,
-               pg_get_expr(adbin, adrelid), CASE WHEN attinhcount > 0 THEN (SELECT min(inhparent)::regclass::text FROM pg_inherits WHERE inhrelid = c.oid) END,
-               (SELECT string_agg(attname, ', ' ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped)
-        FROM pg_class c LEFT JOIN pg_attribute ON attrelid = c.oid AND attname = $2::name AND attnum > 0
-        LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) WHERE c.oid = $1::oid";
-    let from_row = |row: &mut spi::Row| {
-        let (table, table_name, kind): (String, String, String) = (row.get(), row.get(), row.get());
-        let (quoted, room, default, parent): (Option<String>, _, _, Option<String>) =
-            (row.get(), row.get(), row.get(), row.get());
-        if !matches!(&*kind, "r" | "p") {
-            return Err(Error::Unsuitable { what: table, problem: "is not a table", remedy: None });
-        }
-        let Some(quoted) = quoted else {
-            return Err(Error::UnknownColumn {
-                table,
-                column: name.into(),
-                columns: row.get::<Option<String>>().unwrap_or_default(),
-            });
-        };
-        let (link, source, coding) = (Link::Default, Source::Direct(Generator::Snowflake), Some(Coding::default()));
-        let column = Column {
-            relation,
-            table,
-            is_partitioned: kind == "p",
-            parent: None,
-            name: name.into(),
-            quoted,
-            room,
-            link,
-            default,
-            source,
-            coding,
-        };
-        match parent {
-            Some(parent) => Err(Error::Unsuitable {
-                what: column.place(),
-                problem: "is inherited",
-                remedy: Some(format!("Name {parent}, which covers it.")),
-            }),
-            None => Ok((column, table_name)),
-        }
-    };
-    spi::read(sql, &[&relation, &name], from_row)?
-        .pop()
-        .unwrap_or_else(|| Err(Error::MissingObject(format!("relation {relation}"))))
 }

@@ -8,7 +8,7 @@ use crate::caller::route::{self, Way};
 use crate::caller::{requests, snowflakes};
 use crate::logic::block::Steps;
 use crate::logic::error::{Error, Result};
-use crate::logic::label::{self, Generator};
+use crate::logic::label::Generator;
 use crate::logic::name::{self, Name};
 use crate::logic::pick::Residue;
 use crate::logic::protocol::{Reply, Request};
@@ -105,7 +105,7 @@ pub fn narrowest<'a>(columns: impl IntoIterator<Item = &'a Column>) -> Result<Op
 
 /// Smaller blocks for the tag, if its own and so its skips do not suit keys up to `room`.
 pub fn misfit(tag: &str, room: i64, increment: i64) -> Result<Option<Steps>> {
-    let Some(fitting) = label::fitting_steps(room, increment) else { return Ok(None) };
+    let Some(fitting) = Steps::fitting(room, increment) else { return Ok(None) };
     let found = describe(tag)?.filter(|tag| tag.steps.max_step > fitting.max_step);
     Ok(found.map(|tag| Steps { step: tag.steps.step.min(fitting.step), ..fitting }))
 }

@@ -7,7 +7,6 @@ use super::stored::{self, Among};
 use crate::caller::{keys, requests};
 use crate::logic::block::Steps;
 use crate::logic::error::{Error, Result};
-use crate::logic::label;
 use crate::logic::name::Name;
 use crate::logic::opaque::{Cipher, OpaqueKey};
 use crate::logic::protocol::Request;
@@ -56,7 +55,7 @@ fn fitted(mut columns: Vec<Column>, tag: Name, start: Option<i64>, steps: Steps)
             first = key.saturating_add(increment);
         }
         let narrowest = generators::narrowest(inventory::topmost(&columns))?;
-        if let Some(fitting) = narrowest.and_then(|(room, _)| label::fitting_steps(room, increment)) {
+        if let Some(fitting) = narrowest.and_then(|(room, _)| Steps::fitting(room, increment)) {
             steps = Steps { step: steps.step.min(fitting.max_step), max_step: steps.max_step.min(fitting.max_step) };
         }
     }

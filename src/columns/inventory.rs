@@ -3,7 +3,7 @@
 //! PostgreSQL's dependencies say which defaults to look at, and their expression trees say the rest.
 
 use super::sequences;
-use crate::logic::error::{Result, literal};
+use crate::logic::error::{Error, Result, literal};
 use crate::logic::label::Generator;
 use crate::logic::shape::{self, Coding, Identity, Source};
 use crate::logic::time::CatalogVersion;
@@ -256,4 +256,54 @@ fn flatten(rows: Vec<Vec<Column>>) -> Vec<Column> {
         }
     }
     columns
+}
+
+/// A column that a user has named, as if it held plain numbers, and its table's bare name.
+pub fn find(relation: u32, name: &str) -> Result<(Column, String)> {
+    let sql = "
+        SELECT c.oid::regclass::text, relname::text, relkind::text, quote_ident(attname), CASE WHEN attgenerated = '' THEN idgen.room(atttypid) END,
+               pg_get_expr(adbin, adrelid), CASE WHEN attinhcount > 0 THEN (SELECT min(inhparent)::regclass::text FROM pg_inherits WHERE inhrelid = c.oid) END,
+               (SELECT string_agg(attname, ', ' ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped)
+        FROM pg_class c LEFT JOIN pg_attribute ON attrelid = c.oid AND attname = $2::name AND attnum > 0
+        LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) WHERE c.oid = $1::oid";
+    let from_row = |row: &mut spi::Row| {
+        let (table, table_name, kind): (String, String, String) = (row.get(), row.get(), row.get());
+        let (quoted, room, default, parent): (Option<String>, _, _, Option<String>) =
+            (row.get(), row.get(), row.get(), row.get());
+        if !matches!(&*kind, "r" | "p") {
+            return Err(Error::Unsuitable { what: table, problem: "is not a table", remedy: None });
+        }
+        let Some(quoted) = quoted else {
+            return Err(Error::UnknownColumn {
+                table,
+                column: name.into(),
+                columns: row.get::<Option<String>>().unwrap_or_default(),
+            });
+        };
+        let (link, source, coding) = (Link::Default, Source::Direct(Generator::Snowflake), Some(Coding::default()));
+        let column = Column {
+            relation,
+            table,
+            is_partitioned: kind == "p",
+            parent: None,
+            name: name.into(),
+            quoted,
+            room,
+            link,
+            default,
+            source,
+            coding,
+        };
+        match parent {
+            Some(parent) => Err(Error::Unsuitable {
+                what: column.place(),
+                problem: "is inherited",
+                remedy: Some(format!("Name {parent}, which covers it.")),
+            }),
+            None => Ok((column, table_name)),
+        }
+    };
+    spi::read(sql, &[&relation, &name], from_row)?
+        .pop()
+        .unwrap_or_else(|| Err(Error::MissingObject(format!("relation {relation}"))))
 }

@@ -20,7 +20,7 @@ use crate::shared::wait::Wait;
 
 /// `idgen_revert`. Returns the sequence that the column draws on now.
 pub fn column(relation: u32, name: &str) -> Result<u32> {
-    let (target, _) = adopt::find(relation, name)?;
+    let (target, _) = inventory::find(relation, name)?;
     check_is_last_writer()?;
     let own = inventory::of_column(relation, name)?;
     let Some(first) = own.iter().find(|column| column.generator().is_some()) else {

@@ -58,6 +58,13 @@ impl Default for Steps {
 }
 
 impl Steps {
+    /// The largest blocks that suit keys up to `room`: a restart abandons two of them, and a failover
+    /// skips about a hundred. None if any will do.
+    pub fn fitting(room: i64, increment: i64) -> Option<Steps> {
+        let max_step = (room <= i32::MAX.into()).then(|| (room / 10_000).clamp(4, 10_000).max(increment))?;
+        Some(Steps { step: max_step.min(Steps::default().step), max_step })
+    }
+
     pub fn new(step: i64, max_step: i64) -> Result<Steps> {
         Error::check_range("step", step, 1, MAX_STEP)?;
         Error::check_range("max_step", max_step, step, MAX_STEP)?;

@@ -1,7 +1,6 @@
 //! The security label that marks a sequence or a schema as adopted. Dumps and `pg_upgrade` carry it,
 //! and it follows its object through a rename or a drop.
 
-use super::block::Steps;
 use super::error::{Error, Result};
 use super::name;
 use serde::{Deserialize, Serialize};
@@ -72,11 +71,4 @@ pub fn derive_tag(schema: &str, sequence: &str) -> String {
         |name: &str| if name.contains(['.', '"']) { format!("\"{}\"", name.replace('"', "\"\"")) } else { name.into() };
     let tag = if schema == "public" { part(base) } else { format!("{}.{}", part(schema), part(base)) };
     name::clip::<{ name::MAX_BYTES }>(&tag.replace(name::SEPARATOR, " ")).to_string()
-}
-
-/// The largest blocks that suit keys up to `room`: a restart abandons two of them, and a failover
-/// skips about a hundred. None if any will do.
-pub fn fitting_steps(room: i64, increment: i64) -> Option<Steps> {
-    let max_step = (room <= i32::MAX.into()).then(|| (room / 10_000).clamp(4, 10_000).max(increment))?;
-    Some(Steps { step: max_step.min(Steps::default().step), max_step })
 }

@@ -83,3 +83,8 @@ pub fn outlast_transactions(limit: Millis) {
     let have_ended = || running.iter().all(|&transaction| unsafe { pg_sys::VirtualXactLock(transaction, false) });
     (0..limit / POLL).take_while(|_| !have_ended()).for_each(|_| process::wait_for_clock(POLL));
 }
+
+pub fn take_object(relation: Oid) {
+    // SAFETY: locks by OID. The lock is on the object, not the relation, so only idgen takes it.
+    unsafe { pg_sys::LockDatabaseObject(pg_sys::RelationRelationId, relation, 0, pg_sys::ExclusiveLock as _) }
+}

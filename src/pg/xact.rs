@@ -141,12 +141,6 @@ pub fn after_commit(action: fn()) {
     }
 }
 
-/// Held until the transaction ends.
-pub fn lock_object(relation: Oid) {
-    // SAFETY: locks by OID. The lock is on the object, not the relation, so only idgen takes it.
-    unsafe { pg_sys::LockDatabaseObject(pg_sys::RelationRelationId, relation, 0, pg_sys::ExclusiveLock as _) }
-}
-
 /// Whether this process applies logical replication, which never sees a row move in place.
 pub fn is_applying_replication() -> bool {
     // SAFETY: reads globals.
