@@ -7,7 +7,6 @@
 use super::{keys, listing, nodes, record, roster};
 use crate::logic::error::Result;
 use crate::logic::lease::Entry;
-use crate::logic::mark::Stamped;
 use crate::logic::protocol::{Cursor, Fact, Horizon, Reply};
 use crate::logic::time::{Lsn, Millis};
 use crate::pg::{origin, spi, wal};
@@ -28,7 +27,8 @@ pub fn learn(cursor: Cursor) -> Result<Reply> {
             let transaction: i64 =
                 spi::value("SELECT pg_snapshot_xmin(pg_current_snapshot())::xid::text::bigint", &[])?;
             facts.extend(roster::list(since)?.into_iter().map(Fact::Member));
-            let own = shared.server.mode().own_node(record.own_node).zip(origin::read_mark().map(Stamped::time));
+            let mark = origin::read_mark().unwrap_or_default().time();
+            let own = shared.server.mode().own_node(record.own_node.number()).map(|node| (node, mark));
             let mut leases = nodes::list(since)?;
             // Last, since the table's own row for that number knows less.
             if !leases.is_empty() || cursor.since.is_none_or(|since| since.own != own) {

@@ -11,7 +11,7 @@ use crate::logic::counter::Restraint;
 use crate::logic::error::{Error, Result};
 use crate::logic::lease::Lease;
 use crate::logic::protocol::{Hello, Reply, Welcome};
-use crate::logic::record::{FleetId, Record, Standing, Term};
+use crate::logic::record::{FleetId, OwnNode, Record, Standing, Term};
 use crate::logic::time::{Lsn, UnixTime};
 use crate::pg::{database, origin, process, recovery, xact};
 use crate::settings;
@@ -113,8 +113,13 @@ pub fn hello(hello: &Hello) -> Result<Reply> {
         (None, Standing::Joined) if !is_own_server || roster::count()? == 0 => return Err(Error::LeftFleet),
         (None, Standing::Alone) if history.is_unconfirmed => return Err(Error::BaseBackup),
         (Some(_), _) if !hello.is_standby => {
-            let learnt = hello.learnt.filter(|&(start, _)| start == shared.start);
-            shared.witnesses.hear(learnt.map_or_else(Lsn::default, |(_, position)| position));
+            let learnt = hello.learnt.filter(|&(start, _)| start == shared.start).map(|(_, horizon)| horizon);
+            shared.witnesses.hear(learnt.map_or_else(Lsn::default, |horizon| horizon.position));
+            if let Some((node, _)) = learnt.and_then(|horizon| horizon.own)
+                && record.own_node == OwnNode::Unheard(node)
+            {
+                change_own_node(OwnNode::Unheard(node), OwnNode::Taken(node))?;
+            }
         }
         _ => {}
     }
@@ -156,7 +161,7 @@ pub fn own_node() -> Result<Option<Lease>> {
         Standing::Joined if mode.pin.is_none() => Err(Error::LeftFleet),
         Standing::Allocator => {
             let record = admit()?;
-            let node = mode.pin.or(record.own_node).map_or_else(|| take_spare_number(shared, &record), Ok)?;
+            let node = mode.pin.map_or_else(|| unpinned_node(shared), Ok)?;
             if record.is_pin_inherited && mode.pin.is_some() {
                 return Err(Error::InheritedPin(node));
             }
@@ -169,11 +174,25 @@ pub fn own_node() -> Result<Option<Lease>> {
     }
 }
 
-fn take_spare_number(shared: &Shared, record: &Record) -> Result<u32> {
-    let spare = nodes::spare_number(record)?;
-    let node = record::change(|record| *record.own_node.get_or_insert(spare))?;
-    shared.witnesses.summon();
-    Ok(node)
+fn unpinned_node(shared: &Shared) -> Result<u32> {
+    loop {
+        let record = record::load()?;
+        let next = match record.own_node {
+            OwnNode::Taken(node) => return Ok(node),
+            OwnNode::Needed => OwnNode::Unheard(nodes::spare_number(&record)?),
+            OwnNode::Unheard(node) if roster::count()? == 0 => OwnNode::Taken(node),
+            OwnNode::Unheard(_) => {
+                shared.witnesses.hurry();
+                return Err(Error::UnwitnessedNode);
+            }
+        };
+        change_own_node(record.own_node, next)?;
+    }
+}
+
+/// Unless another process has changed it first.
+fn change_own_node(from: OwnNode, to: OwnNode) -> Result<()> {
+    record::change(|record| record.own_node = if record.own_node == from { to } else { record.own_node })
 }
 
 /// On the operator's word that whoever has not been heard from is gone. Returns their names.

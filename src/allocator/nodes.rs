@@ -159,7 +159,7 @@ pub fn cover_missing(record: &Record) -> Result<()> {
 }
 
 fn registrar(record: &Record, lost_until: UnixTime) -> Result<Registrar> {
-    let own = shared()?.server.mode().own_node(record.own_node);
+    let own = shared()?.server.mode().own_node(record.own_node.number());
     Ok(Registrar {
         own,
         now: clock::wall(),

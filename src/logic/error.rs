@@ -113,6 +113,8 @@ pub enum Error {
     StandbysAway,
     #[error("no member is connected, and tag \"{}\" has gone as far as a restored allocator would skip", shown(.0))]
     Unwitnessed(String),
+    #[error("the allocator has recovered, and no member has heard of its new node number yet")]
+    UnwitnessedNode,
     #[error("this allocator is a copy, and its source may still issue under node number {0}")]
     InheritedPin(u32),
     #[error("members of this allocator have moved to a copy of it")]
@@ -231,7 +233,7 @@ impl Error {
     /// Nothing was done, and the cause can end by itself, so a caller waits before it gives up.
     pub fn may_pass(&self) -> bool {
         use Error::*;
-        matches!(self, Recovering { .. } | Listening | Gathering | StandbysAway | Unwitnessed(_))
+        matches!(self, Recovering { .. } | Listening | Gathering | StandbysAway | Unwitnessed(_) | UnwitnessedNode)
     }
 
     fn sqlstate(&self) -> &str {
@@ -252,7 +254,7 @@ impl Error {
             MarkFailed(_) | NodesExhausted(_) => "53400",
             AllocatorAway { .. } | Unconfirmed => "53000",
             OutcomeUnknown { .. } => "40003",
-            Recovering { .. } | Listening | Gathering | StandbysAway | Unwitnessed(_) => "53000",
+            Recovering { .. } | Listening | Gathering | StandbysAway | Unwitnessed(_) | UnwitnessedNode => "53000",
             NeedsUpdate | Rewritten(_) | BaseBackup | Superseded | OtherFleet(_) | LeftFleet | NotMember => "55000",
             InheritedPin(_) => "55000",
             NotAllocator | SecondAllocator(_) => "57P03",
@@ -294,7 +296,7 @@ impl Error {
             Listening => "This takes a few seconds at most.".into(),
             Gathering => "This needs two free max_worker_processes at the allocator. Its log names any database that holds it up.".into(),
             StandbysAway => "This ends when they are back, or 35 seconds after the shutdown.".into(),
-            Unwitnessed(_) => "Start a member. If the members have moved to another allocator, set idgen.allocator to that one here too. If they are gone for good, run SELECT idgen.recover();".into(),
+            Unwitnessed(_) | UnwitnessedNode => "Start a member. If the members have moved to another allocator, set idgen.allocator to that one here too. If they are gone for good, run SELECT idgen.recover();".into(),
             InheritedPin(_) => "Unset idgen.node_id or give it an unused number, and reload. If the source is gone for good, run SELECT idgen.recover();".into(),
             Superseded => "Set idgen.allocator to the new allocator, on every server.".into(),
             OtherFleet(_) => "Point idgen.allocator back at the fleet's allocator, or at a restored backup of it. To change fleets, first stop the old allocator, and stop or repoint every server that draws on it. Then run SELECT idgen.change_fleet();".into(),

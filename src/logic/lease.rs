@@ -170,7 +170,7 @@ impl Registrar {
     }
 
     /// One of the highest numbers that no server can be issuing under. An earlier copy of the
-    /// allocator may have taken one and died before any member heard of it, hence `random`.
+    /// allocator may have taken one that only a member that is gone has heard of, hence `random`.
     pub fn spare_number(&self, registry: &[Entry], random: usize) -> Result<u32> {
         // The lowest may be going to a member at this moment.
         let free: Vec<_> = self.free(&by_node(registry)).skip(1).collect();

@@ -220,7 +220,7 @@ impl<C> Member<C> {
         }
         self.hello_at = at.now + HEARTBEAT;
         let identity = self.memory.identity();
-        let learnt = self.branch.zip(self.cursor.since).map(|(branch, since)| (branch.peer.start, since.position));
+        let learnt = self.branch.map(|branch| branch.peer.start).zip(self.cursor.since);
         let hello =
             Hello { start: self.start, fleet: identity.fleet, term: identity.term, is_standby: at.is_standby, learnt };
         self.in_flight = [(None, Request::Hello(hello))].into_iter().chain(work).collect();

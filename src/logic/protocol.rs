@@ -145,8 +145,8 @@ pub struct Hello {
     pub term: Term,
     /// A standby draws nothing and is not waited for, so what it hears does not count as remembered.
     pub is_standby: bool,
-    /// It knows of every move from before this position, in this start of an allocator.
-    pub learnt: Option<(Uuid, Lsn)>,
+    /// It knows of everything from before this horizon, in this start of an allocator.
+    pub learnt: Option<(Uuid, Horizon)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

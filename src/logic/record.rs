@@ -92,6 +92,47 @@ impl Hold {
     pub const FORGOT: Hold = Hold { is_copy: false, silence: 0 };
 }
 
+/// The number that an unpinned allocator issues under.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OwnNode {
+    /// After a recovery, until its server asks for a snowflake ID.
+    Needed,
+    /// Not used until a member remembers it, or a later copy could choose the same.
+    Unheard(u32),
+    Taken(u32),
+}
+
+impl Default for OwnNode {
+    fn default() -> OwnNode {
+        OwnNode::Taken(0)
+    }
+}
+
+impl OwnNode {
+    pub fn number(self) -> Option<u32> {
+        match self {
+            OwnNode::Needed => None,
+            OwnNode::Unheard(node) | OwnNode::Taken(node) => Some(node),
+        }
+    }
+
+    fn to_stored(self) -> i64 {
+        match self {
+            OwnNode::Taken(node) => node.into(),
+            OwnNode::Needed => -1,
+            OwnNode::Unheard(node) => -2 - i64::from(node),
+        }
+    }
+
+    fn from_stored(stored: i64) -> OwnNode {
+        match stored {
+            0.. => OwnNode::Taken(stored as u32),
+            -1 => OwnNode::Needed,
+            _ => OwnNode::Unheard((-2 - stored) as u32),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Record {
     pub lineage: Lineage,
@@ -110,8 +151,7 @@ pub struct Record {
     /// Changes with each loss, which is how the table of leases notices one.
     pub lossy_term: Term,
     pub hold: Option<Hold>,
-    /// The number that an unpinned allocator issues under. None after a recovery, until it needs one.
-    pub own_node: Option<u32>,
+    pub own_node: OwnNode,
     /// The `idgen.node_id` that a pinned allocator last issued under.
     pub own_pin: Option<u32>,
     /// This is a copy that took over by itself, so its source may still issue under that pin.
@@ -124,7 +164,7 @@ impl Record {
     pub const COLUMNS: usize = 20;
 
     pub fn new(lineage: Lineage, fleet: FleetId) -> Record {
-        Record { lineage, fleet, has_unshared: true, own_node: Some(0), ..Record::default() }
+        Record { lineage, fleet, has_unshared: true, ..Record::default() }
     }
 
     /// False for an allocator of 0.1.0 too, until a member has come.
@@ -210,7 +250,7 @@ impl Record {
             self.skips.lose(RESTORE_SKIP, if has_all_reports { 0 } else { hold.silence });
             self.is_pin_inherited |= hold.is_copy;
             // A source may still issue under the old number, even if nothing showed this to be a copy.
-            self.own_node = None;
+            self.own_node = OwnNode::Needed;
         }
     }
 
@@ -261,7 +301,7 @@ impl Record {
             self.lossy_term.0,
             self.hold.map_or(0, |hold| 1 + i64::from(hold.is_copy)),
             self.hold.map_or(0, |hold| hold.silence),
-            self.own_node.map_or(-1, i64::from),
+            self.own_node.to_stored(),
             self.own_pin.map_or(-1, i64::from),
             self.is_pin_inherited.into(),
             self.is_gathering.into(),
@@ -288,7 +328,7 @@ impl Record {
             term: Term(term),
             lossy_term: Term(lossy_term),
             hold: (hold != 0).then_some(Hold { is_copy: hold == 2, silence }),
-            own_node: own_node.try_into().ok(),
+            own_node: OwnNode::from_stored(own_node),
             own_pin: own_pin.try_into().ok(),
             is_pin_inherited: is_pin_inherited != 0,
             is_gathering: is_gathering != 0,

@@ -198,14 +198,19 @@ fn a_second_restore_of_one_backup_does_not_get_the_firsts_node_number() {
     allocator.crash();
     first.boot();
     address.retarget(first.port);
-    let node = first.number(NODE);
-    member.await_memory();
+    first.await_value("SELECT segment_next('t')");
+    address.set(Link::Cut);
+    first.reload(&[IMPATIENT]);
+    first.refusal(NODE).says("no member has heard of its new node number").says("Start a member");
+    address.set(Link::Open(0));
+    let node = first.await_value(NODE);
+    address.set(Link::Cut);
     first.restart();
-    assert_eq!(first.number(NODE), node);
+    assert_eq!(first.await_value(NODE), node);
     first.crash();
     second.boot();
     address.retarget(second.port);
-    assert_ne!(second.number(NODE), node);
+    assert_ne!(second.sql(NODE), node);
     assert_eq!(second.sql(&format!("SELECT pinned FROM idgen.nodes WHERE node = {node}")), "t");
 }
 

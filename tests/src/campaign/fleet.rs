@@ -21,8 +21,18 @@ pub const ALLOCATOR: usize = 0;
 pub const PINNED: usize = 3;
 
 /// What any fault may cause: a lost connection, a shutdown, a cancel, an outage, a held pin, a wrong clock.
-const ALWAYS_EXCUSED: [&str; 8] =
-    ["lost: ", "57P0", "57014", "53000", "55006", "ms off the allocator's", "but the lease of node", "25P02"];
+/// Each loss also holds node numbers back for a lease, so a quick run of them can leave none free.
+const ALWAYS_EXCUSED: [&str; 9] = [
+    "lost: ",
+    "57P0",
+    "57014",
+    "53000",
+    "55006",
+    "ms off the allocator's",
+    "but the lease of node",
+    "25P02",
+    "node numbers are held",
+];
 /// What only some moves may cause, even as the cause of an outage.
 const NEVER_EXCUSED: [&str; 6] =
     ["another fleet", "base backup", "is stale", "not its own", "moved to a copy", "does not exist"];
