@@ -2,12 +2,11 @@
 
 use super::inventory::{self, Column, Link};
 use super::sequences::{self, Sequence};
-use super::{adopt, bridge, defaults, generators, restart, schemas, stored};
+use super::{adopt, bridge, defaults, generators, partitions, restart, schemas, stored};
 use crate::caller::citus;
 use crate::logic::error::{Error, Result, literal};
 use crate::logic::label::{self, Generator, SchemaLabel, SequenceLabel};
 use crate::logic::record::Standing;
-use crate::logic::shape::Source;
 use crate::pg::label::Object;
 use crate::pg::local::Local;
 use crate::pg::utility::{self, Change, Intent};
@@ -36,8 +35,7 @@ pub fn before(intent: Intent) -> Result<Option<u32>> {
         }
         Intent::AlterIdentity(table, name) if schema::is_owner(table) => {
             lock::take(table, lock::Mode::Everyone);
-            let is_identity = |column: &Column| matches!(column.source, Source::Adopted { identity: Some(_), .. });
-            let Some(column) = inventory::of_column(table, &name)?.into_iter().find(is_identity) else {
+            let Some(column) = inventory::of_column(table, &name)?.into_iter().find(Column::is_adopted_identity) else {
                 return Ok(None);
             };
             let sequence = column.sequence().map(adopted).transpose()?.flatten();
@@ -63,6 +61,8 @@ pub fn after(relation: u32, change: Change) -> Result<()> {
         Some(sequence) if change == Change::Replicated => return exhaust_again(&sequence),
         Some(sequence) if change != Change::Created => return close_again(&sequence),
         Some(sequence) if is_migration => return adopt_new(&sequence),
+        None if is_migration && change == Change::Attached => return partitions::attached(relation),
+        None if is_migration && change == Change::Detached => return partitions::detached(relation),
         None if is_migration || change == Change::Restarted => {}
         _ => return Ok(()),
     }

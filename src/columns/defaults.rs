@@ -9,7 +9,7 @@ use crate::caller::citus;
 use crate::logic::error::{Error, Result, literal};
 use crate::logic::label::Generator;
 use crate::logic::shape::{Identity, Source};
-use crate::pg::{lock, spi};
+use crate::pg::{IS_17_OR_LATER, lock, spi};
 
 /// A call as PostgreSQL prints it, so that it can be found in a default.
 pub fn call(sequence: &Sequence, source: &Source) -> String {
@@ -86,7 +86,7 @@ fn replace(column: &Column, sequence: &Sequence, source: &Source) {
     }
 }
 
-fn is_owned_by(sequence: &Sequence, column: &Column) -> Result<bool> {
+pub fn is_owned_by(sequence: &Sequence, column: &Column) -> Result<bool> {
     spi::value(
         "SELECT EXISTS (SELECT FROM pg_depend JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
                         WHERE (classid, objid, refclassid) = ('pg_class'::regclass, $1::oid, 'pg_class'::regclass)
@@ -99,7 +99,7 @@ fn is_owned_by(sequence: &Sequence, column: &Column) -> Result<bool> {
 /// with it, and so its name, its rights and its other users.
 fn set_identity(column: &Column, sequence: &Sequence, identity: Option<Identity>) -> Result<()> {
     // From PostgreSQL 17, partitions share their parent's identity.
-    let has_partitions_too = column.is_partitioned && !cfg!(any(feature = "pg15", feature = "pg16"));
+    let has_partitions_too = column.is_partitioned && IS_17_OR_LATER;
     let tables = if has_partitions_too { lock::family(column.relation) } else { vec![column.relation] };
     let kind = identity.map_or("", |identity| if identity == Identity::Always { "a" } else { "d" });
     spi::execute(

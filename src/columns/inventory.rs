@@ -69,6 +69,10 @@ impl Column {
         })
     }
 
+    pub fn is_adopted_identity(&self) -> bool {
+        matches!(self.source, Source::Adopted { identity: Some(_), .. })
+    }
+
     pub fn is(&self, other: &Column) -> bool {
         (self.relation, &self.name) == (other.relation, &other.name)
     }

@@ -34,6 +34,8 @@ pub enum Kind {
     BaseBackup,
     /// The stopped folder was copied or moved.
     ColdCopy,
+    /// `pg_createsubscriber` has promoted a standby beside its primary, and given it a new system identifier.
+    Subscriber,
 }
 
 impl Kind {
@@ -45,11 +47,17 @@ impl Kind {
             Kind::PointInTime => "a point-in-time recovery",
             Kind::BaseBackup => "a start from a base backup",
             Kind::ColdCopy => "a copy of its data directory",
+            Kind::Subscriber => "a conversion to a logical subscriber",
         }
     }
 
     pub fn is_promotion(self) -> bool {
-        !matches!(self, Kind::BaseBackup | Kind::ColdCopy)
+        !self.has_running_source() && self != Kind::ColdCopy
+    }
+
+    /// As far as anyone can tell.
+    fn has_running_source(self) -> bool {
+        matches!(self, Kind::BaseBackup | Kind::Subscriber)
     }
 }
 
@@ -69,6 +77,7 @@ pub struct Event {
 /// What a data folder knows of its own past.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct History {
+    pub system: Option<i64>,
     pub timeline: u32,
     pub is_standby: bool,
     pub event: Option<Event>,
@@ -95,6 +104,7 @@ pub enum Recovery {
 /// What a server can see of how it came to be a primary.
 #[derive(Clone, Copy, Debug)]
 pub struct Evidence {
+    pub system: i64,
     pub timeline: u32,
     /// What the files in the data folder asked for when the postmaster started.
     pub recovery: Recovery,
@@ -126,10 +136,11 @@ impl History {
             (None, _) => before.restrained_until,
         };
         History {
+            system: Some(seen.system),
             timeline: seen.timeline,
             is_standby: false,
             event: kind.map(|kind| Event::new(kind, seen, before.event)).or(before.event),
-            is_unconfirmed: before.is_unconfirmed || kind == Some(Kind::BaseBackup),
+            is_unconfirmed: before.is_unconfirmed || kind.is_some_and(Kind::has_running_source),
             label: seen.label,
             folder: seen.folder,
             restrained_until: restrained_until.min(seen.now + RESTRAINT),
@@ -147,8 +158,8 @@ impl History {
     }
 
     /// A standby issues nothing, and whatever it was copied from, its promotion will be an event.
-    pub fn follow(self, timeline: u32) -> History {
-        History { timeline, is_standby: true, is_unconfirmed: false, standbys: 0, ..self }
+    pub fn follow(self, system: i64, timeline: u32) -> History {
+        History { system: Some(system), timeline, is_standby: true, is_unconfirmed: false, standbys: 0, ..self }
     }
 }
 
@@ -161,7 +172,9 @@ fn classify(saved: Option<History>, seen: &Evidence) -> Option<Kind> {
             _ => Some(promotion(seen)),
         };
     };
-    if saved.timeline != seen.timeline && seen.recovery != Recovery::Backup {
+    if saved.system.is_some_and(|system| system != seen.system) {
+        Some(Kind::Subscriber)
+    } else if saved.timeline != seen.timeline && seen.recovery != Recovery::Backup {
         Some(promotion(seen))
     } else if saved.is_standby || seen.label.is_some_and(|label| saved.label != Some(label)) {
         Some(Kind::BaseBackup)
@@ -185,7 +198,7 @@ impl Event {
         let skip = match kind {
             Kind::Switchover | Kind::ColdCopy => 0,
             Kind::Failover | Kind::LateFailover => seen.failover_skip,
-            Kind::PointInTime | Kind::BaseBackup => RESTORE_SKIP,
+            Kind::PointInTime | Kind::BaseBackup | Kind::Subscriber => RESTORE_SKIP,
         };
         let (mark, lead) = (seen.mark.unwrap_or_default().time(), Millis::from(skip) * 1000);
         // Both move on while a standby waits, so of two the one promoted later lands above the other,
@@ -196,7 +209,7 @@ impl Event {
             // time is in whole seconds.
             Some(at) if kind == Kind::Switchover => restrained_limit(mark, seen.now.max(at + 1000 + seen.quiet)),
             // Its skip waits for `confirm`, since it may yet become a member with a number of its own.
-            _ if kind == Kind::BaseBackup => mark.max(seen.last_commit),
+            _ if kind.has_running_source() => mark.max(seen.last_commit),
             _ if skip == 0 => mark,
             // A lead that an earlier promotion cannot explain may have been growing when it was lost.
             _ if reached > now + 2 * lead => reached + lead,

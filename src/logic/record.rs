@@ -189,6 +189,9 @@ impl Record {
                 self.branch(Some(Hold::FORGOT), random);
             }
             event.into_iter().for_each(|event| self.undergo(event, random));
+        } else if self.standing == Standing::Alone && event.is_some_and(|event| event.kind == Kind::Subscriber) {
+            // The publisher goes on granting, and replication carries no move of a counter.
+            self.tenure += 1;
         }
         // A dump, a TEMPLATE copy or pg_upgrade. Each was complete when it was made, so it owes no skip.
         if (before.system, before.database) != (here.system, here.database) {

@@ -120,6 +120,10 @@ fn connect(database: u32, user: u32) {
     // idgen tracks durability itself, and its workers must never block on a standby.
     guc::set_for_process(c"synchronous_commit", c"off");
     guc::set_for_process(c"default_transaction_isolation", c"read committed");
+    // Unlike statement_timeout it applies to workers, and ends them.
+    if super::IS_17_OR_LATER {
+        guc::set_for_process(c"transaction_timeout", c"0");
+    }
 }
 
 /// OpenSSL frees its state in `exit`, which would crash a thread that is still connecting.

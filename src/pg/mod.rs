@@ -29,3 +29,5 @@ pub mod text;
 pub mod utility;
 pub mod wal;
 pub mod xact;
+
+pub const IS_17_OR_LATER: bool = cfg!(not(any(feature = "pg15", feature = "pg16")));

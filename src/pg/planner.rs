@@ -310,7 +310,6 @@ fn is_owner(table: &pgrx::PgRelation, column: i16) -> bool {
         let sequence = Oid::from((*first.cast::<pg_sys::Const>()).constvalue.value() as u32);
         pg_sys::sequenceIsOwned(sequence, pg_sys::DependencyType::DEPENDENCY_AUTO as c_char, &mut owner, &mut number);
         // From PostgreSQL 17, partitions share their parent's identity.
-        (owner, number) == (table.oid(), column.into())
-            || ((*table.rd_rel).relispartition && !cfg!(any(feature = "pg15", feature = "pg16")))
+        (owner, number) == (table.oid(), column.into()) || ((*table.rd_rel).relispartition && super::IS_17_OR_LATER)
     }
 }

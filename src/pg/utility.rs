@@ -27,6 +27,9 @@ pub enum Intent {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Change {
+    /// A table that has become a partition, or has ceased to be one.
+    Attached,
+    Detached,
     Created,
     ColumnAdded,
     Altered,
@@ -161,11 +164,20 @@ unsafe extern "C-unwind" fn before(statement: *mut pg_sys::Node) -> bool {
             NodeTag::T_AlterTableStmt => {
                 let statement = &*statement.cast::<pg_sys::AlterTableStmt>();
                 for command in PgList::<pg_sys::AlterTableCmd>::from_pg(statement.cmds).iter_ptr() {
-                    if matches!((*command).subtype, AlterTableType::AT_SetIdentity | AlterTableType::AT_DropIdentity) {
-                        tell(Intent::AlterIdentity(
-                            find(statement.relation),
-                            text::decode(CStr::from_ptr((*command).name).to_bytes()),
-                        ));
+                    let touch_partition = |change| {
+                        let partition = find((*(*command).def.cast::<pg_sys::PartitionCmd>()).name);
+                        TOUCHED.borrow_mut().push((partition, change));
+                    };
+                    match (*command).subtype {
+                        AlterTableType::AT_SetIdentity | AlterTableType::AT_DropIdentity => {
+                            let column = text::decode(CStr::from_ptr((*command).name).to_bytes());
+                            tell(Intent::AlterIdentity(find(statement.relation), column));
+                        }
+                        AlterTableType::AT_AttachPartition => touch_partition(Change::Attached),
+                        AlterTableType::AT_DetachPartition | AlterTableType::AT_DetachPartitionFinalize => {
+                            touch_partition(Change::Detached)
+                        }
+                        _ => {}
                     }
                 }
             }

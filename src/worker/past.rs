@@ -52,7 +52,7 @@ impl Past {
         if published.is_none() {
             self.watch_replay();
             if recovery::in_progress() {
-                self.save(self.saved.unwrap_or_default().follow(recovery::timeline()));
+                self.save(self.saved.unwrap_or_default().follow(recovery::system_identifier(), recovery::timeline()));
                 return None;
             }
         }
@@ -113,6 +113,7 @@ impl Past {
     fn evidence(&self) -> Evidence {
         let shutdown = self.replay.and_then(|_| xact::try_transaction(|| Ok(recovery::streamed_shutdown())).ok()?);
         Evidence {
+            system: recovery::system_identifier(),
             timeline: recovery::timeline(),
             recovery: self.at_start.recovery,
             label: folder::backup_label(),

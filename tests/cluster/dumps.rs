@@ -128,3 +128,30 @@ fn a_logical_subscriber_refuses_until_it_is_resynced() {
     let granted = source.number("SELECT max_id FROM idgen.segment_status WHERE tag = 't'");
     assert_eq!(target.number("INSERT INTO orders DEFAULT VALUES RETURNING number"), granted + 1);
 }
+
+#[test]
+fn a_standby_that_pg_createsubscriber_has_converted_refuses_until_it_takes_over() {
+    let (mut source, ledger) = source();
+    if !crate::is_at_least(&source, 17) {
+        return;
+    }
+    source.configure(&["wal_level = logical"]);
+    source.restart();
+    let mut target = source.standby(source.port, &[]);
+    target.stop();
+    target.convert_to_subscriber(&source);
+    target.boot();
+    ledger.draw(&source, 3000);
+    source.sql("SELECT segment_advance('t', 200000000); INSERT INTO orders SELECT FROM generate_series(1, 3000)");
+    target.await_true("SELECT count(*) = 6000 FROM orders");
+    target.refusal("SELECT segment_next('t')").says("base backup");
+    let refusal = target.refusal("SELECT snowflake_next()").says("base backup");
+
+    source.stop();
+    target.sql(refusal.remedy());
+    target.refusal("SELECT segment_next('t')").says("is stale");
+    target.sql("SELECT idgen_resync()");
+    assert!(target.number("SELECT segment_next('t')") > 200_003_000);
+    ledger.draw_as(source.port, &mut target.connect(), 3000);
+    ledger.check();
+}

@@ -38,6 +38,15 @@ fn skipped(why: &str) {
     writeln!(std::io::stderr(), "SKIPPED {}: {why}", test.name().unwrap()).unwrap();
 }
 
+/// Says that the test is skipped if the server is older.
+fn is_at_least(server: &idgen_tests::Server, major: i64) -> bool {
+    let is_new_enough = server.number("SHOW server_version_num") >= major * 10_000;
+    if !is_new_enough {
+        skipped(&format!("it needs PostgreSQL {major}"));
+    }
+    is_new_enough
+}
+
 /// Says that the test is skipped if it is not.
 fn installed(program: &str) -> Option<std::path::PathBuf> {
     let folders =

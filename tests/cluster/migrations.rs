@@ -177,3 +177,41 @@ fn setval_lowers_nothing_at_an_allocator() {
         0
     );
 }
+
+#[test]
+fn a_partition_shares_an_adopted_identity_while_it_is_attached() {
+    let server = local();
+    if !crate::is_at_least(&server, 17) {
+        return;
+    }
+    server.sql(
+        "CREATE TABLE events (id bigint GENERATED ALWAYS AS IDENTITY, day int) PARTITION BY LIST (day);
+         CREATE TABLE plain (id bigint NOT NULL, day int);
+         CREATE TABLE rival (id bigint GENERATED ALWAYS AS IDENTITY, day int);
+         ALTER TABLE events ATTACH PARTITION plain FOR VALUES IN (1)",
+    );
+    let attach = "ALTER TABLE events ATTACH PARTITION rival FOR VALUES IN (2)";
+    server.sql(server.refusal(attach).says("cannot share that of its new parent").remedy());
+    server.sql(attach);
+    let insert = |(table, day)| server.number(&format!("INSERT INTO {table} (day) VALUES ({day}) RETURNING id"));
+    assert_eq!([("events", 1), ("plain", 1), ("rival", 2)].map(insert), [1, 2, 3]);
+    server.refusal("INSERT INTO plain VALUES (9, 1)").says("428C9");
+    server.sql("ALTER TABLE events DETACH PARTITION plain");
+    server.sql("ALTER TABLE events DETACH PARTITION rival CONCURRENTLY");
+    server.sql("DROP TABLE events");
+    assert_eq!(server.number("INSERT INTO plain VALUES (9, 1) RETURNING id"), 9);
+}
+
+#[test]
+fn a_databases_transaction_timeout_does_not_end_an_adoption() {
+    let server = Server::start(&[LOCAL]);
+    if !crate::is_at_least(&server, 17) {
+        return;
+    }
+    server.sql("CREATE TABLE busy (id serial); CREATE TABLE quiet (id serial)");
+    let (mut writer, mut admin) = (server.connect(), server.connect());
+    server.sql("ALTER DATABASE postgres SET transaction_timeout = '1s'");
+    writer.sql("BEGIN; INSERT INTO busy DEFAULT VALUES");
+    let outcomes = "SELECT string_agg(outcome, ',' ORDER BY relation::text) FROM idgen_adopt_schema('public')";
+    assert_eq!(admin.sql(outcomes), "skipped,adopted");
+}

@@ -36,6 +36,14 @@ impl Server {
         self.await_true("NOT pg_is_in_recovery()");
     }
 
+    /// For a stopped standby of `publisher`. From PostgreSQL 17.
+    pub fn convert_to_subscriber(&self, publisher: &Server) {
+        let (folder, port) = (self.file(""), self.port.to_string());
+        let mut convert = command(self.bindir.join("pg_createsubscriber"));
+        convert.current_dir(folder).env("PGPASSWORD", &*PASSWORD).args(["-U", "postgres", "-p", &port]);
+        run(convert.args(["-P", &conninfo(publisher.port), "-D"]).arg(self.data()));
+    }
+
     /// A copy of a stopped server's files, not yet running.
     pub fn cold_copy(&self) -> Server {
         let copy = Server::blank(&self.bindir);

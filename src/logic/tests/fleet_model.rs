@@ -69,6 +69,7 @@ impl Model {
             (before.timeline + u32::from(is_promotion), self.last_commit, LEASE_TIME);
         let (shutdown, stopped_at, mark) = (None, None, None);
         let seen = Evidence {
+            system: 1,
             timeline,
             recovery,
             label,
@@ -158,7 +159,7 @@ impl Model {
         if hello.fleet.is_some_and(|fleet| !self.record.may_serve(fleet)) {
             return Reply::OtherFleet;
         }
-        if let Some((_, position)) = hello.learnt.filter(|&(start, _)| start == self.start) {
+        if let Some((_, Horizon { position, .. })) = hello.learnt.filter(|&(start, _)| start == self.start) {
             self.heard_until = self.heard_until.max(position);
         }
         self.record.serve(

@@ -6,6 +6,7 @@ use crate::logic::mark::Stamped;
 use crate::logic::record::{FleetId, Lineage, Record, Standing, Term};
 
 const PLAIN: Evidence = Evidence {
+    system: 1,
     timeline: 1,
     recovery: Recovery::None,
     label: None,
@@ -50,6 +51,7 @@ fn each_kind_of_start_is_told_from_the_others() {
         // The first start of the backup was without idgen.
         (Evidence { label: Some(3), ..PLAIN }, Some(Kind::BaseBackup)),
         (PROMOTED, Some(Kind::Failover)),
+        (Evidence { system: 2, timeline: 2, ..PLAIN }, Some(Kind::Subscriber)),
         (Evidence { now: T + 600_000, ..PROMOTED }, Some(Kind::LateFailover)),
         (Evidence { recovery: Recovery::Archive, ..PROMOTED }, Some(Kind::PointInTime)),
         (Evidence { shutdown: Some(T - 2000), quiet: 2000, ..PROMOTED }, Some(Kind::Switchover)),
@@ -60,7 +62,7 @@ fn each_kind_of_start_is_told_from_the_others() {
         let history = History::begin(Some(primary()), &seen);
         assert_eq!(
             (history.event.map(|event| event.kind), history.is_unconfirmed),
-            (kind, kind == Some(Kind::BaseBackup)),
+            (kind, matches!(kind, Some(Kind::BaseBackup | Kind::Subscriber))),
             "{seen:?}"
         );
         assert_eq!(
@@ -69,7 +71,7 @@ fn each_kind_of_start_is_told_from_the_others() {
             "a restart is no new event"
         );
     }
-    let unpromoted = History::begin(Some(primary().follow(1)), &PLAIN);
+    let unpromoted = History::begin(Some(primary().follow(1, 1)), &PLAIN);
     assert!(unpromoted.is_unconfirmed, "a standby whose signal file was removed");
 }
 
