@@ -194,8 +194,10 @@ impl Registrar {
             return Vec::new();
         }
         let one_more_lease = |until: UnixTime| until.max(self.now) + self.lease_time + HEADROOM;
+        // Nobody can have taken the allocator's own number over.
+        let is_running = |entry: &Entry| entry.lease.until > self.now && self.own != Some(entry.lease.node);
         let mut changed: Vec<Entry> =
-            registry.iter().filter(|entry| entry.holder.is_some() || entry.lease.until > self.now).cloned().collect();
+            registry.iter().filter(|entry| entry.holder.is_some() || is_running(entry)).cloned().collect();
         for entry in &mut changed {
             // Another server may have been given this number, with a range that the holder we
             // know of must not renew its way into.

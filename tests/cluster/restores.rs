@@ -261,6 +261,7 @@ fn a_recovery_covers_snowflakes_that_no_member_has_heard_of() {
             "SELECT id <= {unheard} AND snowflake_node(id) = snowflake_node({unheard}) FROM snowflake_next() id"
         );
         assert_eq!(allocator.sql(&can_come_again), "f");
+        assert!(allocator.number("SELECT idgen_status()->'clock_lead_ms'") < 70_000);
     }
 }
 
