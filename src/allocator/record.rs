@@ -112,23 +112,30 @@ pub fn snowflakes(record: Option<Record>) -> Result<(Option<Layout>, Stamped)> {
     Ok((schema::sequence_value(c"layout")?.map(Layout::from_stored), mark.max(restored.unwrap_or_default())))
 }
 
+/// No catalog has the version 0.
+static CHECKED: Local<Cell<(CatalogVersion, Layout)>> =
+    Local::new(Cell::new((CatalogVersion(0), Layout { epoch: UnixTime(0), node_bits: 0, sequence_bits: 0 })));
+
 /// This server's layout, unless the database's IDs were made with another. Works on a standby.
 #[inline]
 pub fn layout() -> Result<Layout> {
-    static CHECKED: Local<Cell<Option<(CatalogVersion, Layout)>>> = Local::new(Cell::new(None));
     #[cold]
     fn look_up() -> Result<Layout> {
         // Without the preload, the settings are not defined.
         shared()?;
         let (version, layout) = (cache::version(), settings::layout()?);
         check(layout, snowflakes(find()?)?.0)?;
-        CHECKED.set(Some((version, layout)));
+        CHECKED.set((version, layout));
         Ok(layout)
     }
-    match CHECKED.get() {
-        Some((version, layout)) if version == cache::version() => Ok(layout),
-        _ => look_up(),
-    }
+    checked_layout().map_or_else(look_up, Ok)
+}
+
+/// The same if this backend has it at hand.
+#[inline]
+pub fn checked_layout() -> Option<Layout> {
+    let (version, layout) = CHECKED.get();
+    (version == cache::version()).then_some(layout)
 }
 
 /// Checks the layout, and records it on first use.

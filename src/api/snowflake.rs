@@ -49,9 +49,18 @@ fn snowflake_sequence(call: Call) -> Result<Datum> {
     Ok(parts(&call)?.sequence.into())
 }
 
+/// The work is a shift and a mask, so whatever could fail is kept out of line.
 #[inline(always)]
 fn parts(call: &Call) -> Result<Parts> {
-    record::layout()?.decode(required("id", call.integer(0))?)
+    #[cold]
+    #[inline(never)]
+    fn with_checks(call: &Call) -> Result<Parts> {
+        record::layout()?.decode(required("id", call.integer(0))?)
+    }
+    match (record::checked_layout(), call.integer(0)) {
+        (Some(layout), Some(id @ 0..)) => Ok(layout.unpack(id as u64)),
+        _ => with_checks(call),
+    }
 }
 
 /// Other systems divide the bits in other ways, so the widths are freer than the settings.

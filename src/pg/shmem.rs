@@ -92,12 +92,12 @@ impl Arena {
         let index = self.locks.next().expect("a lock was reserved");
         // SAFETY: the tranche was requested with that many members.
         let lock = unsafe { pg_sys::GetNamedLWLockTranche(NAME.as_ptr()).add(index) };
-        Locked { lock: lock.cast(), value: UnsafeCell::new(value) }
+        Locked { lock: LWLock(lock.cast()), value: UnsafeCell::new(value) }
     }
 }
 
 pub struct Locked<T> {
-    lock: *mut pg_sys::LWLock,
+    lock: LWLock,
     value: UnsafeCell<T>,
 }
 
@@ -105,13 +105,29 @@ impl<T> Locked<T> {
     /// `action` must not call PostgreSQL, or take another lock. Interrupts are held off, so only a crash can stop it
     /// halfway, and a crash resets shared memory.
     pub fn with<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
+        self.lock.acquire();
         // SAFETY: the exclusive lock makes the reference unique. After a panic, abort releases it.
-        unsafe {
-            pg_sys::LWLockAcquire(self.lock, pg_sys::LWLockMode::LW_EXCLUSIVE);
-            let result = action(&mut *self.value.get());
-            pg_sys::LWLockRelease(self.lock);
-            result
-        }
+        let result = action(unsafe { &mut *self.value.get() });
+        self.lock.release();
+        result
+    }
+}
+
+/// pgrx's guard adds 2 KB to each call of PostgreSQL, and every new connection has to map the code
+/// that it runs. So these are not inlined.
+struct LWLock(*mut pg_sys::LWLock);
+
+impl LWLock {
+    #[inline(never)]
+    fn acquire(&self) {
+        // SAFETY: the lock is initialised, and lasts as long as shared memory.
+        unsafe { pg_sys::LWLockAcquire(self.0, pg_sys::LWLockMode::LW_EXCLUSIVE) };
+    }
+
+    #[inline(never)]
+    fn release(&self) {
+        // SAFETY: as above. Releasing a lock that is not held is an ordinary error.
+        unsafe { pg_sys::LWLockRelease(self.0) }
     }
 }
 
