@@ -22,6 +22,14 @@ fn member(address: &Proxy, name: &str) -> Server {
     Server::member(address.port, &[PATIENT, &format!("cluster_name = {name}")])
 }
 
+/// The member has drawn a little.
+fn fleet_of_one() -> (Server, Proxy, Server, Ledger) {
+    let (allocator, address, ledger) = allocator();
+    let member = member(&address, "only");
+    ledger.draw(&member, 100);
+    (allocator, address, member, ledger)
+}
+
 /// Two members join after the backup, and one of them is stopped during the restore.
 fn survives<B>(back_up: impl FnOnce(&mut Server) -> B, restore: impl FnOnce(Server, B) -> Server) {
     let (mut allocator, address, ledger) = allocator();
@@ -82,9 +90,7 @@ fn a_fleet_puts_a_dump_right() {
 
 #[test]
 fn a_fleet_puts_a_dump_right_on_a_server_that_points_at_itself() {
-    let (mut allocator, address, ledger) = allocator();
-    let member = member(&address, "only");
-    ledger.draw(&member, 100);
+    let (mut allocator, address, member, ledger) = fleet_of_one();
     let dump = allocator.dump(&[]);
     ledger.draw(&member, 20_000);
     allocator.stop();
@@ -99,9 +105,7 @@ fn a_fleet_puts_a_dump_right_on_a_server_that_points_at_itself() {
 
 #[test]
 fn a_recovery_skips_in_the_largest_blocks_that_a_member_remembers() {
-    let (mut allocator, address, ledger) = allocator();
-    let member = member(&address, "only");
-    ledger.draw(&member, 100);
+    let (mut allocator, address, member, ledger) = fleet_of_one();
     let mut backup = allocator.backup(&[]);
     allocator.sql("SELECT segment_alter('t', 100000, 100000)");
     // This waits until the member has heard of the larger blocks.
@@ -191,9 +195,7 @@ fn a_dump_from_before_the_first_member_gives_it_time_to_connect() {
 
 #[test]
 fn a_second_restore_of_one_backup_does_not_get_the_firsts_node_number() {
-    let (mut allocator, address, ledger) = allocator();
-    let member = member(&address, "a");
-    ledger.draw(&member, 100);
+    let (mut allocator, address, member, ledger) = fleet_of_one();
     let [mut first, mut second] = [(); 2].map(|()| allocator.backup(&[]));
     allocator.crash();
     first.boot();
@@ -283,9 +285,7 @@ fn a_copy_issues_no_snowflakes_until_there_is_a_node_number_to_spare() {
 
 #[test]
 fn a_plain_start_listens_before_it_grants() {
-    let (mut allocator, address, ledger) = allocator();
-    let member = member(&address, "a");
-    ledger.draw(&member, 100);
+    let (mut allocator, address, member, ledger) = fleet_of_one();
     allocator.stop();
     let snapshot = allocator.cold_copy();
     allocator.boot();
@@ -398,9 +398,7 @@ fn a_restart_or_a_prompt_failover_needs_no_operator_with_a_member_down() {
 
 #[test]
 fn an_allocator_that_no_member_hears_stays_within_what_a_restore_skips() {
-    let (mut allocator, address, ledger) = allocator();
-    let member = member(&address, "away");
-    ledger.draw(&member, 100);
+    let (mut allocator, address, member, ledger) = fleet_of_one();
     let mut backup = allocator.backup(&[]);
     address.set(Link::Cut);
     allocator.reload(&[IMPATIENT]);
