@@ -18,6 +18,7 @@ mod manual;
 mod migrations;
 mod moves;
 mod outages;
+mod own_node;
 mod promotions;
 mod regress;
 mod release;

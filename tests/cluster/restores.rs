@@ -1,29 +1,29 @@
 //! Restored and cloned servers find out that they have forgotten grants, or refuse.
 
 use idgen_tests::ledger::BOTH;
-use idgen_tests::server::{FAKE_CLOCK, LOCAL, pointing_at};
-use idgen_tests::{Generator::Segment, Generator::Snowflake, Ledger, Link, Proxy, Server, Writers};
+use idgen_tests::server::{LOCAL, pointing_at};
+use idgen_tests::{Generator::Segment, Ledger, Link, Proxy, Server, Writers};
 
-const IMPATIENT: &str = "idgen.grant_timeout = 1s";
+pub const IMPATIENT: &str = "idgen.grant_timeout = 1s";
 const PATIENT: &str = "idgen.grant_timeout = 1min";
-const NODE: &str = "SELECT snowflake_node(snowflake_next())";
+pub const NODE: &str = "SELECT snowflake_node(snowflake_next())";
 const MISSING: &str = "SELECT string_agg(split_part(name, ' ', 1), ',') FROM idgen.members WHERE missing";
 
 /// An allocator behind an address that can be given to another. Its blocks are small, so that a
 /// little drawing goes beyond any skip.
-fn allocator() -> (Server, Proxy, Ledger) {
+pub fn allocator() -> (Server, Proxy, Ledger) {
     let allocator = Server::local(&[]);
     allocator.sql("SELECT segment_alter('t', 100, 100)");
     let address = Proxy::to(allocator.port);
     (allocator, address, Ledger::default())
 }
 
-fn member(address: &Proxy, name: &str) -> Server {
+pub fn member(address: &Proxy, name: &str) -> Server {
     Server::member(address.port, &[PATIENT, &format!("cluster_name = {name}")])
 }
 
 /// The member has drawn a little.
-fn fleet_of_one() -> (Server, Proxy, Server, Ledger) {
+pub fn fleet_of_one() -> (Server, Proxy, Server, Ledger) {
     let (allocator, address, ledger) = allocator();
     let member = member(&address, "only");
     ledger.draw(&member, 100);
@@ -121,20 +121,6 @@ fn a_recovery_skips_in_the_largest_blocks_that_a_member_remembers() {
 }
 
 #[test]
-fn a_copy_of_a_pinned_allocator_does_not_issue_under_its_sources_number() {
-    let (source, address, _) = allocator();
-    source.reload(&["idgen.node_id = 5"]);
-    let member = member(&address, "only");
-    assert_eq!([member.number(NODE), source.number(NODE)], [1, 5]);
-    let mut copy = source.backup(&[]);
-    copy.boot();
-    address.retarget(copy.port);
-    let refusal = copy.refusal(NODE).says("may still issue under node number 5");
-    copy.sql(refusal.remedy());
-    assert_eq!(copy.number(NODE), 5);
-}
-
-#[test]
 fn a_fleet_puts_a_dump_right_that_is_restored_over_the_database() {
     survives(
         |allocator| allocator.dump(&[]),
@@ -191,96 +177,6 @@ fn a_dump_from_before_the_first_member_gives_it_time_to_connect() {
         address.retarget(restored.port);
     });
     ledger.check();
-}
-
-#[test]
-fn a_second_restore_of_one_backup_does_not_get_the_firsts_node_number() {
-    let (mut allocator, address, member, ledger) = fleet_of_one();
-    let [mut first, mut second] = [(); 2].map(|()| allocator.backup(&[]));
-    allocator.crash();
-    first.boot();
-    address.retarget(first.port);
-    first.await_value("SELECT segment_next('t')");
-    address.set(Link::Cut);
-    first.reload(&[IMPATIENT]);
-    first.refusal(NODE).says("no member has heard of its new node number").says("Start a member");
-    address.set(Link::Open(0));
-    let node = first.await_value(NODE);
-    address.set(Link::Cut);
-    first.restart();
-    assert_eq!(first.await_value(NODE), node);
-    first.crash();
-    second.boot();
-    address.retarget(second.port);
-    assert_ne!(second.sql(NODE), node);
-    assert_eq!(second.sql(&format!("SELECT pinned FROM idgen.nodes WHERE node = {node}")), "t");
-}
-
-/// While IDs run ahead of the clock only the mark keeps them apart, and a rollback takes that back.
-/// Here nothing else shows the rollback: no tag moves and no lease is renewed.
-#[test]
-fn a_rollback_is_noticed_when_it_has_lost_only_the_allocators_own_snowflakes() {
-    for pin in ["", "idgen.node_id = 5"] {
-        let (mut allocator, ledger) = (Server::local(&[FAKE_CLOCK, pin]), Ledger::default());
-        let member = Server::member(allocator.port, &[]);
-        member.sql(NODE);
-        allocator.run_ahead(300);
-        allocator.stop();
-        let snapshot = allocator.cold_copy();
-        for _ in 0..2 {
-            allocator.boot();
-            ledger.try_draw(&mut allocator.connect(), 0, Snowflake, 20_000).unwrap();
-            member.await_memory();
-            allocator.crash();
-            allocator.roll_back_to(&snapshot);
-        }
-        ledger.check();
-    }
-}
-
-#[test]
-fn a_recovery_covers_snowflakes_that_no_member_has_heard_of() {
-    for pin in ["", "idgen.node_id = 5"] {
-        let (mut allocator, ledger) = (Server::local(&[FAKE_CLOCK, pin]), Ledger::default());
-        let address = Proxy::to(allocator.port);
-        let member = member(&address, "a");
-        member.sql(NODE);
-        allocator.stop();
-        let snapshot = allocator.cold_copy();
-        allocator.boot();
-        ledger.draw(&member, 100);
-        allocator.sql(NODE);
-        member.await_memory();
-        address.set(Link::Cut);
-        allocator.set_clock("+30");
-        let unheard = allocator.number("SELECT snowflake_next()");
-        allocator.crash();
-        allocator.set_clock("+0");
-        allocator.roll_back_to(&snapshot);
-        allocator.boot();
-        address.set(Link::Open(0));
-        let can_come_again = format!(
-            "SELECT id <= {unheard} AND snowflake_node(id) = snowflake_node({unheard}) FROM snowflake_next() id"
-        );
-        assert_eq!(allocator.sql(&can_come_again), "f");
-        assert!(allocator.number("SELECT idgen_status()->'clock_lead_ms'") < 70_000);
-    }
-}
-
-#[test]
-fn a_copy_issues_no_snowflakes_until_there_is_a_node_number_to_spare() {
-    let settings = ["idgen.node_bits = 2", "idgen.sequence_bits = 20"];
-    let source = Server::local(&settings);
-    let address = Proxy::to(source.port);
-    let mut members = [(); 3].map(|()| Server::member(address.port, &settings));
-    members.iter().for_each(|member| drop(member.sql(NODE)));
-    let mut copy = source.backup(&[]);
-    copy.boot();
-    address.retarget(copy.port);
-    copy.await_value("SELECT segment_next('t')");
-    copy.refusal(NODE).says("53400");
-    members[1..].iter_mut().for_each(Server::stop);
-    assert_ne!(copy.await_value(NODE), source.sql(NODE));
 }
 
 #[test]
