@@ -8,7 +8,8 @@ use super::{keys, listing, nodes, record, roster};
 use crate::logic::error::Result;
 use crate::logic::lease::Entry;
 use crate::logic::protocol::{Cursor, Fact, Horizon, Reply};
-use crate::logic::time::{Lsn, Millis};
+use crate::logic::record::Record;
+use crate::logic::time::{Lsn, Millis, UnixTime};
 use crate::pg::{origin, spi, wal};
 use crate::shared::memory::shared;
 
@@ -27,12 +28,13 @@ pub fn learn(cursor: Cursor) -> Result<Reply> {
             let transaction: i64 =
                 spi::value("SELECT pg_snapshot_xmin(pg_current_snapshot())::xid::text::bigint", &[])?;
             facts.extend(roster::list(since)?.into_iter().map(Fact::Member));
-            let mark = origin::read_mark().unwrap_or_default().time();
-            let own = shared.server.mode().own_node(record.own_node.number()).map(|node| (node, mark));
-            let mut leases = nodes::list(since)?;
-            // Last, since the table's own row for that number knows less.
-            if !leases.is_empty() || cursor.since.is_none_or(|since| since.own != own) {
-                leases.extend(own.map(|(node, mark)| Entry::unleased(node, mark)));
+            let (own, mut leases) = (own(&record)?, nodes::list(since)?);
+            // Last, so that in the member's memory it takes the place of the table's row for that number.
+            if let Some((node, reached)) = own
+                && (!leases.is_empty() || cursor.since.is_none_or(|since| since.own != own))
+            {
+                nodes::keep_own(node)?;
+                leases.push(Entry::unleased(node, reached));
             }
             facts.extend(leases.into_iter().map(Fact::Lease));
             facts.extend(keys::list(since)?.into_iter().map(|(name, key)| Fact::Key(name, key)));
@@ -60,4 +62,10 @@ pub fn learn(cursor: Cursor) -> Result<Reply> {
     let pause =
         if shared.witnesses.is_hurried() { 0 } else { (PAUSE_FOR_EACH_MEMBER * roster::count()?).max(LEAST_PAUSE) };
     Ok(Reply::Facts { facts, next, pause })
+}
+
+/// The number that this server issues under with no lease, and the time that its IDs go on from.
+fn own(record: &Record) -> Result<Option<(u32, UnixTime)>> {
+    let Some(node) = shared()?.server.mode().own_node(record.own_node.number()) else { return Ok(None) };
+    Ok(Some((node, nodes::stored_end(node)?.max(origin::read_mark().unwrap_or_default().time()))))
 }

@@ -165,8 +165,7 @@ pub fn own_node() -> Result<Option<Lease>> {
             if record.is_pin_inherited && mode.pin.is_some() {
                 return Err(Error::InheritedPin(node));
             }
-            let from = nodes::find(node)?.map_or_else(UnixTime::default, |entry| entry.lease.until);
-            Ok(Some(Lease { node, from, until: UnixTime::NEVER }))
+            Ok(Some(Lease { node, from: nodes::stored_end(node)?, until: UnixTime::NEVER }))
         }
         // A copy with a number of its own repeats nothing.
         _ if history.is_unconfirmed && (mode.pin.is_none() || mode.pin == history.own_node) => Err(Error::BaseBackup),

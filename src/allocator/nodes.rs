@@ -40,16 +40,17 @@ pub fn lease(claim: &Claim, obstacle: Option<Error>) -> Result<Lease> {
         }
     };
     save(std::slice::from_ref(&entry))?;
-    if let Some(own) = registrar.own.filter(|&own| own > 0) {
-        // Recorded as a pin, so that it is not leased even after this server moves to another.
-        spi::execute(
-            "INSERT INTO idgen.nodes SELECT $1, 'the allocator itself', NULL, true, now(), now(), now()
-             WHERE NOT EXISTS (SELECT FROM idgen.nodes WHERE node = $1 AND pinned)
-             ON CONFLICT (node) DO UPDATE SET pinned = true",
-            &[&own],
-        )?;
-    }
     Ok(entry.lease)
+}
+
+/// Records the allocator's own number as a pin, so that it is not leased even after this server moves to another.
+pub fn keep_own(node: u32) -> Result<()> {
+    spi::execute(
+        "INSERT INTO idgen.nodes SELECT $1, $2, NULL, true, now(), now(), now()
+         WHERE coalesce((SELECT NOT pinned OR name <> $2 FROM idgen.nodes WHERE node = $1), $1 > 0)
+         ON CONFLICT (node) DO UPDATE SET pinned = true, name = $2",
+        &[&node, &lease::OWN],
+    )
 }
 
 pub fn release(holder: Uuid, reached: UnixTime) -> Result<()> {
@@ -73,20 +74,21 @@ pub fn unpin(node: u32) -> Result<bool> {
     if entry.holder.is_some() && entry.lease.until > clock::wall() {
         return Err(Error::NodeHeld { node, holder: entry.name });
     }
-    save(&[Entry { pinned: false, holder: None, ..entry }]).map(|()| true)
+    let until = registrar(&record::load()?, UnixTime::default())?.end(node, Some(&entry));
+    let name = if entry.name == lease::OWN { "unpinned".into() } else { entry.name };
+    save(&[Entry { lease: Lease { until, ..entry.lease }, name, pinned: false, holder: None, ..entry }]).map(|()| true)
 }
 
 /// Takes in the leases that a member remembers. Says whether any shows that something was lost.
 pub fn put_back(remembered: &[&Entry], record: &Record, is_foreign: bool) -> Result<bool> {
     let (snowflakes, is_recovering) = (&shared()?.snowflakes, is_foreign || record.hold.is_some());
     let changes = |registrar: Registrar| -> Result<Vec<(&Entry, Entry)>> {
-        let mark = origin::read_mark().unwrap_or_default().time().max(snowflakes.reached(registrar.layout));
         let known = list(None)?;
         let known = lease::by_node(&known);
         let change = |entry: &Entry| {
             let known = known.get(&registrar.layout.check_node(entry.lease.node).ok()?).copied();
             match (entry.is_unleased(), is_foreign) {
-                (true, _) => registrar.put_back_unleased(known, entry, mark, is_recovering),
+                (true, _) => registrar.put_back_unleased(known, entry, is_recovering),
                 (false, true) => registrar.put_back(known, &registrar.of_former_fleet(entry), true),
                 (false, false) => registrar.put_back(known, entry, is_recovering),
             }
@@ -115,7 +117,12 @@ pub fn spare_number(record: &Record) -> Result<u32> {
     registrar(record, UnixTime::default())?.spare_number(&list(None)?, process::random::<u32>() as usize)
 }
 
-pub fn find(node: u32) -> Result<Option<Entry>> {
+/// Where the last lease of a number ends, or a recovery has said that its IDs may.
+pub fn stored_end(node: u32) -> Result<UnixTime> {
+    Ok(find(node)?.map_or_else(UnixTime::default, |entry| entry.lease.until))
+}
+
+fn find(node: u32) -> Result<Option<Entry>> {
     Ok(spi::read(select_entries!("node = $1"), &[&node], from_row)?.pop())
 }
 
@@ -159,11 +166,12 @@ pub fn cover_missing(record: &Record) -> Result<()> {
 }
 
 fn registrar(record: &Record, lost_until: UnixTime) -> Result<Registrar> {
-    let own = shared()?.server.mode().own_node(record.own_node.number());
+    let (shared, layout) = (shared()?, settings::layout()?);
     Ok(Registrar {
-        own,
+        own: shared.server.mode().own_node(record.own_node.number()),
+        mark: origin::read_mark().unwrap_or_default().time().max(shared.snowflakes.reached(layout)),
         now: clock::wall(),
-        layout: settings::layout()?,
+        layout,
         lease_time: settings::lease_time(),
         lost_until,
     })

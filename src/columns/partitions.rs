@@ -4,7 +4,7 @@
 use super::defaults;
 use super::inventory::{self, Column};
 use crate::logic::error::{Error, Result};
-use crate::pg::{IS_17_OR_LATER, lock, spi};
+use crate::pg::{IS_17_OR_LATER, lock, schema, spi};
 
 pub fn attached(partition: u32) -> Result<()> {
     let sql = "SELECT inhparent::integer, inhrelid::regclass::text FROM pg_inherits WHERE inhrelid = $1::oid";
@@ -28,10 +28,13 @@ pub fn attached(partition: u32) -> Result<()> {
 
 pub fn detached(partition: u32) -> Result<()> {
     for column in identities(partition)? {
-        if let Some(sequence) = column.find_sequence()?
+        // With IF EXISTS, the statement may have done nothing.
+        if let (Some(sequence), None) = (column.find_sequence()?, column.parent)
             && !defaults::is_owned_by(&sequence, &column)?
         {
-            defaults::alter(&column, true, "DROP DEFAULT");
+            // The parent's owner may detach another role's partition.
+            let owner = schema::owner(partition).expect("it is locked");
+            schema::as_user(owner, 0, || defaults::alter(&column, true, "DROP DEFAULT"));
         }
     }
     Ok(())

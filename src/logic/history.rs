@@ -7,7 +7,7 @@
 
 use super::mark::{self, Stamped};
 use super::snowflake::BURST;
-use super::time::{Millis, UnixTime};
+use super::time::{Lsn, Millis, UnixTime};
 use serde::{Deserialize, Serialize};
 
 /// A promotion this soon after a replayed shutdown checkpoint is a switchover.
@@ -91,6 +91,8 @@ pub struct History {
     /// How many standbys were streaming at the last shutdown, and until when to wait for them.
     pub standbys: usize,
     pub restrained_until: UnixTime,
+    /// On a standby whose mark is ahead of the clock: where replay stopped, and when.
+    pub stalled: Option<(Lsn, UnixTime)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -113,7 +115,7 @@ pub struct Evidence {
     pub now: UnixTime,
     /// The old primary's clock at the last commit that was replayed.
     pub last_commit: UnixTime,
-    /// How long a standby has had nothing to replay, by the monotonic clock.
+    /// How long a standby has had nothing to replay.
     pub quiet: Millis,
     /// The time of the last record that was streamed, if that is a shutdown checkpoint.
     pub shutdown: Option<UnixTime>,
@@ -141,6 +143,7 @@ impl History {
             is_standby: false,
             event: kind.map(|kind| Event::new(kind, seen, before.event)).or(before.event),
             is_unconfirmed: before.is_unconfirmed || kind.is_some_and(Kind::has_running_source),
+            stalled: None,
             label: seen.label,
             folder: seen.folder,
             restrained_until: restrained_until.min(seen.now + RESTRAINT),

@@ -17,6 +17,8 @@ pub const PIN_SILENCE: Millis = 5000;
 const HEADROOM: Millis = mark::LEAD;
 /// Four times the longest `idgen.lease_time`.
 const MAX_REACH: Millis = 28 * 86_400_000;
+/// The name in the row of a number that the allocator's server issues under, or once did.
+pub const OWN: &str = "the allocator itself";
 const LEAST_SKEW: Millis = 2000;
 
 /// The right to issue IDs with this node number and a time in `from..until`.
@@ -61,6 +63,8 @@ pub struct Registrar {
     pub lease_time: Millis,
     /// The number that the allocator's server issues under without a lease.
     pub own: Option<u32>,
+    /// Ahead of every ID of that server, under whichever number.
+    pub mark: UnixTime,
     /// Leases lost in a failover may run until then.
     pub lost_until: UnixTime,
 }
@@ -117,8 +121,18 @@ impl Registrar {
             Some(pin) => (self.check_pin(pin, known.get(&pin).copied())?, self.now.max(self.lost_until)),
             None => (self.free(&known).next().ok_or(Error::NodesExhausted(self.layout.max_node()))?, self.now),
         };
-        let from = known.get(&node).map_or(least, |entry| entry.lease.until.max(least));
+        let from = self.end(node, known.get(&node).copied()).max(least);
         Ok(self.extend(self.entry(Lease { node, from, until: from + 1 }, claim), claim))
+    }
+
+    /// From when a number has no IDs. The allocator's server starts out on 0, which gets no row.
+    pub fn end(&self, node: u32, entry: Option<&Entry>) -> UnixTime {
+        let was_own = entry.map_or(node == 0, |entry| entry.name == OWN);
+        entry.map_or_else(UnixTime::default, |entry| entry.lease.until).max(if was_own {
+            self.mark
+        } else {
+            UnixTime(0)
+        })
     }
 
     /// What to store for a lease that a member remembers, or None if `known` covers it. The holder is
@@ -140,24 +154,21 @@ impl Registrar {
     }
 
     /// The same for how far an allocator's own IDs had got, with a margin for what the member had yet
-    /// to hear. `mark` is how far this server knows its own to have got.
-    pub fn put_back_unleased(
-        &self,
-        known: Option<&Entry>,
-        remembered: &Entry,
-        mark: UnixTime,
-        is_recovering: bool,
-    ) -> Option<Entry> {
+    /// to hear.
+    pub fn put_back_unleased(&self, known: Option<&Entry>, remembered: &Entry, is_recovering: bool) -> Option<Entry> {
         let Lease { node, until: reached, .. } = remembered.lease;
         let (stored, is_pinned) = known.map_or_else(Default::default, |known| (known.lease.until, known.pinned));
-        let until = reached + if is_recovering { Millis::from(RESTORE_SKIP) * 1000 } else { HEADROOM };
+        let until =
+            reached.min(self.layout.end()) + if is_recovering { Millis::from(RESTORE_SKIP) * 1000 } else { HEADROOM };
+        let is_own = self.own == Some(node);
         let is_covered = match is_recovering {
             true => is_pinned && until <= stored,
-            false => reached <= stored || self.own == Some(node) && reached <= mark,
+            false => reached <= stored || is_own && reached <= self.mark,
         };
         let mut entry = known.unwrap_or(remembered).clone();
         entry.lease.from = known.map_or(reached.min(self.now), |known| known.lease.from);
-        entry.lease.until = until.min(self.horizon()).max(stored);
+        // This server goes on from there, so for its own number no lead is too far.
+        entry.lease.until = until.min(if is_own { self.layout.end() } else { self.horizon() }).max(stored);
         entry.pinned |= is_recovering;
         (!is_covered).then_some(entry)
     }
@@ -180,7 +191,7 @@ impl Registrar {
 
     /// A switchover can lose renewals, and nothing else. Returns the entries that changed.
     pub fn cover_switchover(&self, registry: &[Entry]) -> Vec<Entry> {
-        let mut held: Vec<Entry> = registry.iter().filter(|entry| entry.holder.is_some()).cloned().collect();
+        let mut held: Vec<Entry> = self.of_others(registry).filter(|entry| entry.holder.is_some()).collect();
         for entry in &mut held {
             entry.lease.until = entry.lease.until.max(self.now + self.lease_time + HEADROOM);
         }
@@ -194,10 +205,8 @@ impl Registrar {
             return Vec::new();
         }
         let one_more_lease = |until: UnixTime| until.max(self.now) + self.lease_time + HEADROOM;
-        // Nobody can have taken the allocator's own number over.
-        let is_running = |entry: &Entry| entry.lease.until > self.now && self.own != Some(entry.lease.node);
         let mut changed: Vec<Entry> =
-            registry.iter().filter(|entry| entry.holder.is_some() || is_running(entry)).cloned().collect();
+            self.of_others(registry).filter(|entry| entry.holder.is_some() || entry.lease.until > self.now).collect();
         for entry in &mut changed {
             // Another server may have been given this number, with a range that the holder we
             // know of must not renew its way into.
@@ -219,6 +228,11 @@ impl Registrar {
         }));
         self.lost_until = self.lost_until.max(lost_until);
         changed
+    }
+
+    /// Nobody can have renewed the allocator's own number, or taken it over.
+    fn of_others(&self, registry: &[Entry]) -> impl Iterator<Item = Entry> {
+        registry.iter().filter(|entry| self.own != Some(entry.lease.node)).cloned()
     }
 
     fn entry(&self, lease: Lease, claim: &Claim) -> Entry {
@@ -253,7 +267,7 @@ impl Registrar {
 
     fn check_pin(&self, node: u32, entry: Option<&Entry>) -> Result<u32> {
         if self.own == Some(node) {
-            return Err(Error::NodeHeld { node, holder: "the allocator itself".into() });
+            return Err(Error::NodeHeld { node, holder: OWN.into() });
         }
         let alive = |entry: &&Entry| match entry.pinned {
             true => (self.now - entry.renewed).abs() < PIN_SILENCE,

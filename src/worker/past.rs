@@ -2,8 +2,9 @@
 
 use super::folder;
 use crate::logic::history::{Evidence, History, RESTRAINT};
+use crate::logic::mark;
 use crate::logic::protocol::to_json;
-use crate::logic::time::{Lsn, Monotonic, UnixTime};
+use crate::logic::time::{Lsn, Millis, Monotonic, UnixTime};
 use crate::pg::recovery::{self, AtStart};
 use crate::pg::{clock, origin, process, wal, xact};
 use crate::settings;
@@ -12,6 +13,8 @@ use crate::shared::memory::Shared;
 use crate::shared::mode::Role;
 
 const FILE: &str = "history.json";
+/// A shorter pause in replay is not written down.
+const STALL: Millis = 500;
 
 pub struct Past {
     shared: &'static Shared,
@@ -52,7 +55,9 @@ impl Past {
         if published.is_none() {
             self.watch_replay();
             if recovery::in_progress() {
-                self.save(self.saved.unwrap_or_default().follow(recovery::system_identifier(), recovery::timeline()));
+                let history =
+                    self.saved.unwrap_or_default().follow(recovery::system_identifier(), recovery::timeline());
+                self.save(History { stalled: self.stall().or(history.stalled), ..history });
                 return None;
             }
         }
@@ -110,6 +115,21 @@ impl Past {
         };
     }
 
+    /// How long replay has stood still, through restarts too if that was worth saving.
+    fn quiet(&self) -> Millis {
+        let Some((position, now, arrived_after)) = self.replay else { return 0 };
+        let stalled = self.saved.and_then(|saved| saved.stalled).filter(|&(at, _)| at == position);
+        (now - arrived_after).max(stalled.map_or(0, |(_, since)| clock::wall() - since))
+    }
+
+    /// A new one. It is only saved under a lead, since otherwise a promotion's skip counts from the clock.
+    fn stall(&self) -> Option<(Lsn, UnixTime)> {
+        let (position, quiet, now) = (self.replay?.0, self.quiet(), clock::wall());
+        let is_new = self.saved.and_then(|saved| saved.stalled).is_none_or(|(at, _)| at < position);
+        (is_new && quiet >= STALL && origin::read_mark()?.time() > now + 2 * mark::LEAD)
+            .then(|| (position, now - quiet))
+    }
+
     fn evidence(&self) -> Evidence {
         let shutdown = self.replay.and_then(|_| xact::try_transaction(|| Ok(recovery::streamed_shutdown())).ok()?);
         Evidence {
@@ -120,7 +140,7 @@ impl Past {
             folder: folder::identity(),
             now: clock::wall(),
             last_commit: recovery::last_replayed_commit().unwrap_or(self.at_start.checkpoint_time),
-            quiet: self.replay.map_or(0, |(_, now, arrived_after)| now - arrived_after),
+            quiet: self.quiet(),
             shutdown,
             stopped_at: self.at_start.was_shut_down.then_some(self.at_start.checkpoint_time),
             mark: origin::read_mark(),

@@ -196,7 +196,10 @@ fn a_partition_shares_an_adopted_identity_while_it_is_attached() {
     let insert = |(table, day)| server.number(&format!("INSERT INTO {table} (day) VALUES ({day}) RETURNING id"));
     assert_eq!([("events", 1), ("plain", 1), ("rival", 2)].map(insert), [1, 2, 3]);
     server.refusal("INSERT INTO plain VALUES (9, 1)").says("428C9");
-    server.sql("ALTER TABLE events DETACH PARTITION plain");
+    server.sql("ALTER TABLE IF EXISTS absent DETACH PARTITION plain");
+    assert_eq!(insert(("plain", 1)), 4);
+    server.sql("CREATE ROLE keeper; ALTER TABLE events OWNER TO keeper");
+    server.sql("SET ROLE keeper; ALTER TABLE events DETACH PARTITION plain");
     server.sql("ALTER TABLE events DETACH PARTITION rival CONCURRENTLY");
     server.sql("DROP TABLE events");
     assert_eq!(server.number("INSERT INTO plain VALUES (9, 1) RETURNING id"), 9);

@@ -1,6 +1,7 @@
 //! An allocator's own snowflake IDs, which no lease bounds, through restores and rollbacks.
 
 use crate::restores::{IMPATIENT, NODE, allocator, fleet_of_one, member};
+use idgen_tests::ledger::fresh_order;
 use idgen_tests::server::FAKE_CLOCK;
 use idgen_tests::{Generator::Snowflake, Ledger, Link, Proxy, Server};
 
@@ -45,16 +46,30 @@ fn a_second_restore_of_one_backup_does_not_get_the_firsts_node_number() {
 /// Here nothing else shows the rollback: no tag moves and no lease is renewed.
 #[test]
 fn a_rollback_is_noticed_when_it_has_lost_only_the_allocators_own_snowflakes() {
-    for pin in ["", "idgen.node_id = 5"] {
+    for (pin, lead) in [("", 300), ("idgen.node_id = 5", 300), ("idgen.node_id = 5", 60 * 86_400)] {
         let (mut allocator, ledger) = (Server::local(&[FAKE_CLOCK, pin]), Ledger::default());
         let member = Server::member(allocator.port, &[]);
         member.sql(NODE);
-        allocator.run_ahead(300);
+        allocator.run_ahead(lead);
         allocator.stop();
         let snapshot = allocator.cold_copy();
-        for _ in 0..2 {
+        // A recovery that issues nothing must not make the member forget the one before.
+        for does_issue in [true, true, false, true] {
             allocator.boot();
-            ledger.try_draw(&mut allocator.connect(), 0, Snowflake, 20_000).unwrap();
+            if does_issue {
+                // From the second rollback on, the member has met a later term, so this looks like a copy.
+                if let Err(refusal) = allocator.connect().try_sql(NODE) {
+                    allocator.sql(refusal.says("may still issue under node number 5").remedy());
+                }
+                ledger
+                    .try_draw(
+                        &mut allocator.connect(),
+                        if pin.is_empty() { fresh_order() } else { 0 },
+                        Snowflake,
+                        20_000,
+                    )
+                    .unwrap();
+            }
             member.await_memory();
             allocator.crash();
             allocator.roll_back_to(&snapshot);
@@ -106,4 +121,42 @@ fn a_copy_issues_no_snowflakes_until_there_is_a_node_number_to_spare() {
     copy.refusal(NODE).says("53400");
     members[1..].iter_mut().for_each(Server::stop);
     assert_ne!(copy.await_value(NODE), source.sql(NODE));
+}
+
+#[test]
+fn a_number_that_the_allocator_has_left_is_handed_on_above_its_ids() {
+    for (pin, is_unpinned) in [(-1, false), (5, false), (5, true)] {
+        let allocator = Server::local(&[FAKE_CLOCK, &format!("idgen.node_id = {pin}")]);
+        let first = Server::member(allocator.port, &[]);
+        first.sql(NODE);
+        allocator.run_ahead(20);
+        let (last, node) = (allocator.number("SELECT snowflake_next()"), allocator.number(NODE));
+        first.await_memory();
+        allocator.reload(&["idgen.node_id = 6"]);
+        assert_eq!(allocator.number(NODE), 6);
+        if is_unpinned {
+            allocator.sql(&format!("SELECT idgen.unpin({node})"));
+        }
+        let heir = Server::member(allocator.port, &[&format!("idgen.node_id = {node}")]);
+        assert!(heir.number("SELECT snowflake_next()") > last);
+    }
+}
+
+#[test]
+fn a_switchover_puts_no_lead_on_a_number_that_a_member_once_held() {
+    let mut primary = Server::local(&[]);
+    let mut former = Server::member(primary.port, &["idgen.node_id = 5", "idgen.lease_time = 1s"]);
+    former.sql(NODE);
+    former.crash();
+    let address = Proxy::to(primary.port);
+    let member = member(&address, "staying");
+    primary.reload(&["idgen.node_id = 5"]);
+    let standby = primary.standby(primary.port, &[]);
+    primary.await_true("SELECT state = 'streaming' FROM pg_stat_replication");
+    primary.stop();
+    standby.promote();
+    address.retarget(standby.port);
+    member.await_memory();
+    standby.sql("SELECT snowflake_next()");
+    assert!(standby.number("SELECT idgen_status()->'clock_lead_ms'") <= 5000);
 }

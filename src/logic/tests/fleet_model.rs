@@ -248,8 +248,14 @@ impl Model {
     }
 
     fn registrar(&mut self, now: UnixTime) -> Registrar {
-        let mut registrar =
-            Registrar { now, layout: LAYOUT, lease_time: LEASE_TIME, own: Some(0), lost_until: self.lost_until };
+        let mut registrar = Registrar {
+            now,
+            layout: LAYOUT,
+            lease_time: LEASE_TIME,
+            own: Some(0),
+            mark: UnixTime(0),
+            lost_until: self.lost_until,
+        };
         if std::mem::replace(&mut self.covered, self.record.lossy_term) != self.record.lossy_term {
             self.save(registrar.cover_lost_history(&self.entries(), 4));
             self.lost_until = registrar.lost_until;

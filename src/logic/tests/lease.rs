@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 const MINUTE: i64 = 60_000;
 const ALLOCATOR: Registrar =
-    Registrar { now: T, layout: LAYOUT, lease_time: MINUTE, own: Some(1), lost_until: UnixTime(0) };
+    Registrar { now: T, layout: LAYOUT, lease_time: MINUTE, own: Some(1), mark: UnixTime(0), lost_until: UnixTime(0) };
 
 fn claim(holder: u128, pin: Option<u32>) -> Claim {
     Claim {

@@ -145,7 +145,14 @@ impl World {
 
 /// Returns how many ranges overlap an earlier one.
 fn simulate(seed: u64, skip: u32) -> usize {
-    let allocator = Registrar { now: T, layout: LAYOUT, lease_time: LEASE_TIME, own: Some(0), lost_until: UnixTime(0) };
+    let allocator = Registrar {
+        now: T,
+        layout: LAYOUT,
+        lease_time: LEASE_TIME,
+        own: Some(0),
+        mark: UnixTime(0),
+        lost_until: UnixTime(0),
+    };
     let rng = StdRng::seed_from_u64(seed);
     let (registry, members, delayed, ranges) = Default::default();
     let mut world = World { rng, now: T, allocator, registry, members, delayed, ranges, issued: 0 };
