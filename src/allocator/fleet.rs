@@ -35,10 +35,10 @@ pub fn admit() -> Result<Record> {
         end_hold(shared, &record, false)?;
         return admit();
     }
-    if record.standing == Standing::Allocator
-        && let Some(pin) = shared.server.mode().pin.filter(|&pin| record.own_pin != Some(pin))
-    {
-        record::change(|record| (record.own_pin, record.is_pin_inherited) = (Some(pin), false))?;
+    // An inherited pin stays in mind while it is unset, in case it comes back.
+    let pin = shared.server.mode().pin;
+    if record.standing == Standing::Allocator && record.own_pin != pin && (pin.is_some() || !record.is_pin_inherited) {
+        record::change(|record| (record.own_pin, record.is_pin_inherited) = (pin, false))?;
         return admit();
     }
     Ok(record)

@@ -55,9 +55,7 @@ pub fn report(report: &Report) -> Result<Reply> {
     let mut judge = |finding: Finding| {
         if finding > tolerated && record.hold.is_none() && !std::mem::replace(&mut has_forgotten, true) {
             pgrx::log!("idgen: member {} remembers grants that this allocator has forgotten", report.name);
-            // The other fleet's allocator may have issued under the same node number.
-            let hold = if report.is_foreign { Hold::COPY } else { Hold::FORGOT };
-            record::change(|record| record.branch(Some(hold), process::random()))?;
+            record::change(|record| record.branch(Some(Hold::default()), process::random()))?;
         }
         Ok(())
     };

@@ -41,9 +41,9 @@ pub fn merge_counter(tag: Name, restored: CounterRow) -> Result<bool> {
 pub fn note(has_members: bool) -> Result<()> {
     record::change(|record| {
         record.has_unshared = true;
-        if has_members && record.standing != Standing::Joined && record.hold != Some(Hold::COPY) {
+        if has_members && record.standing != Standing::Joined && record.hold != Some(Hold::default()) {
             record.standing = Standing::Allocator;
-            record.branch(Some(Hold::COPY), process::random());
+            record.branch(Some(Hold::default()), process::random());
         }
     })?;
     keys::invalidate();

@@ -115,7 +115,7 @@ pub enum Error {
     Unwitnessed(String),
     #[error("the allocator has recovered, and no member has heard of its new node number yet")]
     UnwitnessedNode,
-    #[error("this allocator is a copy, and its source may still issue under node number {0}")]
+    #[error("this allocator may be a copy, whose source may still issue under node number {0}")]
     InheritedPin(u32),
     #[error("members of this allocator have moved to a copy of it")]
     Superseded,
@@ -297,7 +297,7 @@ impl Error {
             Gathering => "This needs two free max_worker_processes at the allocator. Its log names any database that holds it up.".into(),
             StandbysAway => "This ends when they are back, or 35 seconds after the shutdown.".into(),
             Unwitnessed(_) | UnwitnessedNode => "Start a member. If the members have moved to another allocator, set idgen.allocator to that one here too. If they are gone for good, run SELECT idgen.recover();".into(),
-            InheritedPin(_) => "Unset idgen.node_id or give it an unused number, and reload. If the source is gone for good, run SELECT idgen.recover();".into(),
+            InheritedPin(_) => "Unset idgen.node_id or give it an unused number, and reload. If there is no source, or it is gone for good, run SELECT idgen.recover();".into(),
             Superseded => "Set idgen.allocator to the new allocator, on every server.".into(),
             OtherFleet(_) => "Point idgen.allocator back at the fleet's allocator, or at a restored backup of it. To change fleets, first stop the old allocator, and stop or repoint every server that draws on it. Then run SELECT idgen.change_fleet();".into(),
             LeftFleet => "Set idgen.allocator back to the fleet's allocator. To leave the fleet, set idgen.node_id to a number that idgen.nodes at the allocator does not list, and that the fleet will never use.".into(),

@@ -79,17 +79,11 @@ pub enum Standing {
     Joined,
 }
 
-/// Why an allocator only renews leases until every member has reported.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// An allocator only renews leases until every member has reported.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Hold {
-    /// Its source may still be running, under the same node number.
-    pub is_copy: bool,
+    /// From the last commit that survived to the loss, if that is known.
     pub silence: Millis,
-}
-
-impl Hold {
-    pub const COPY: Hold = Hold { is_copy: true, silence: 0 };
-    pub const FORGOT: Hold = Hold { is_copy: false, silence: 0 };
 }
 
 /// The number that an unpinned allocator issues under.
@@ -152,9 +146,9 @@ pub struct Record {
     pub lossy_term: Term,
     pub hold: Option<Hold>,
     pub own_node: OwnNode,
-    /// The `idgen.node_id` that a pinned allocator last issued under.
+    /// Its `idgen.node_id`, or if that is inherited, its source's.
     pub own_pin: Option<u32>,
-    /// This is a copy that took over by itself, so its source may still issue under that pin.
+    /// It has recovered by itself, so it may be a copy whose source still issues under that pin.
     pub is_pin_inherited: bool,
     /// The other databases of its server have yet to hand their tags over to this allocator.
     pub is_gathering: bool,
@@ -186,7 +180,7 @@ impl Record {
             let event = event.filter(is_new).filter(|event| promotions > 0 || !event.kind.is_promotion());
             for _ in u32::from(event.is_some_and(|event| event.kind.is_promotion()))..promotions {
                 self.skips.lose(failover_skip, 0);
-                self.branch(Some(Hold::FORGOT), random);
+                self.branch(Some(Hold::default()), random);
             }
             event.into_iter().for_each(|event| self.undergo(event, random));
         } else if self.standing == Standing::Alone && event.is_some_and(|event| event.kind == Kind::Subscriber) {
@@ -195,7 +189,7 @@ impl Record {
         }
         // A dump, a TEMPLATE copy or pg_upgrade. Each was complete when it was made, so it owes no skip.
         if (before.system, before.database) != (here.system, here.database) {
-            self.branch(Some(Hold::COPY), random);
+            self.branch(Some(Hold::default()), random);
         }
     }
 
@@ -207,7 +201,7 @@ impl Record {
                 return;
             }
             Kind::Failover => None,
-            _ => Some(Hold { is_copy: kind != Kind::LateFailover, silence }),
+            _ => Some(Hold { silence }),
         };
         // Reports will tell an allocator more than any skip could.
         if hold.is_none() || self.standing != Standing::Allocator {
@@ -225,10 +219,7 @@ impl Record {
         if self.standing == Standing::Allocator {
             self.term = self.later_term(random);
             self.lossy_term = self.term.max(self.lossy_term.next(random));
-            self.hold = [self.hold, hold]
-                .into_iter()
-                .flatten()
-                .reduce(|a, b| Hold { is_copy: a.is_copy || b.is_copy, silence: a.silence.max(b.silence) });
+            self.hold = self.hold.max(hold);
         }
     }
 
@@ -240,7 +231,7 @@ impl Record {
         let before = std::mem::replace(&mut self.standing, Standing::Allocator);
         if before == Standing::Joined || self.term.is_overtaken_by(term) {
             self.term = self.term.max(term).max(Term(1));
-            self.branch(Some(Hold::COPY), random);
+            self.branch(Some(Hold::default()), random);
         } else if self.term == Term::default() {
             self.term = self.term.next(random);
         }
@@ -251,9 +242,8 @@ impl Record {
     pub fn end_hold(&mut self, has_all_reports: bool) {
         if let Some(hold) = self.hold.take() {
             self.skips.lose(RESTORE_SKIP, if has_all_reports { 0 } else { hold.silence });
-            self.is_pin_inherited |= hold.is_copy;
-            // A source may still issue under the old number, even if nothing showed this to be a copy.
-            self.own_node = OwnNode::Needed;
+            // A source may still issue under the old number: a clone of a disk looks like a rollback.
+            (self.own_node, self.is_pin_inherited) = (OwnNode::Needed, true);
         }
     }
 
@@ -280,7 +270,7 @@ impl Record {
             self.standing = if restored.standing == Standing::Alone { self.standing } else { restored.standing };
             (self.fleet, self.own_node, self.hold) = (restored.fleet, restored.own_node, None);
             (self.term, self.own_pin) = (self.term.max(restored.term), restored.own_pin);
-            self.branch(Some(Hold::COPY), random);
+            self.branch(Some(Hold::default()), random);
         }
     }
 
@@ -302,7 +292,7 @@ impl Record {
             self.has_unshared.into(),
             self.term.0,
             self.lossy_term.0,
-            self.hold.map_or(0, |hold| 1 + i64::from(hold.is_copy)),
+            self.hold.is_some().into(),
             self.hold.map_or(0, |hold| hold.silence),
             self.own_node.to_stored(),
             self.own_pin.map_or(-1, i64::from),
@@ -330,7 +320,7 @@ impl Record {
             has_unshared: has_unshared != 0,
             term: Term(term),
             lossy_term: Term(lossy_term),
-            hold: (hold != 0).then_some(Hold { is_copy: hold == 2, silence }),
+            hold: (hold != 0).then_some(Hold { silence }),
             own_node: OwnNode::from_stored(own_node),
             own_pin: own_pin.try_into().ok(),
             is_pin_inherited: is_pin_inherited != 0,

@@ -5,6 +5,13 @@ use idgen_tests::ledger::fresh_order;
 use idgen_tests::server::FAKE_CLOCK;
 use idgen_tests::{Generator::Snowflake, Ledger, Link, Proxy, Server};
 
+/// Follows the hint, if the allocator is pinned and has recovered.
+fn confirm_pin(allocator: &Server) {
+    if let Err(refusal) = allocator.connect().try_sql(NODE) {
+        allocator.sql(refusal.says("may still issue under node number 5").remedy());
+    }
+}
+
 #[test]
 fn a_copy_of_a_pinned_allocator_does_not_issue_under_its_sources_number() {
     let (source, address, _) = allocator();
@@ -57,10 +64,7 @@ fn a_rollback_is_noticed_when_it_has_lost_only_the_allocators_own_snowflakes() {
         for does_issue in [true, true, false, true] {
             allocator.boot();
             if does_issue {
-                // From the second rollback on, the member has met a later term, so this looks like a copy.
-                if let Err(refusal) = allocator.connect().try_sql(NODE) {
-                    allocator.sql(refusal.says("may still issue under node number 5").remedy());
-                }
+                confirm_pin(&allocator);
                 ledger
                     .try_draw(
                         &mut allocator.connect(),
@@ -99,6 +103,7 @@ fn a_recovery_covers_snowflakes_that_no_member_has_heard_of() {
         allocator.roll_back_to(&snapshot);
         allocator.boot();
         address.set(Link::Open(0));
+        confirm_pin(&allocator);
         let can_come_again = format!(
             "SELECT id <= {unheard} AND snowflake_node(id) = snowflake_node({unheard}) FROM snowflake_next() id"
         );
@@ -159,4 +164,22 @@ fn a_switchover_puts_no_lead_on_a_number_that_a_member_once_held() {
     member.await_memory();
     standby.sql("SELECT snowflake_next()");
     assert!(standby.number("SELECT idgen_status()->'clock_lead_ms'") <= 5000);
+}
+
+#[test]
+fn a_clone_of_a_pinned_allocators_disk_does_not_issue_under_its_sources_number() {
+    let (mut allocator, _address, member, ledger) = fleet_of_one();
+    allocator.reload(&["idgen.node_id = 5"]);
+    assert_eq!(allocator.number(NODE), 5);
+    allocator.stop();
+    let disk = allocator.cold_copy();
+    allocator.boot();
+    ledger.draw(&member, 1000);
+    allocator.stop();
+    // A block-level clone starts as its source would after a rollback.
+    allocator.roll_back_to(&disk);
+    allocator.boot();
+    allocator.refusal(NODE).says("may still issue under node number 5").says("Unset idgen.node_id");
+    allocator.reload(&["idgen.node_id = -1"]);
+    assert!(![0, 5].contains(&allocator.number(NODE)));
 }

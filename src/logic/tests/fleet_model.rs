@@ -200,7 +200,7 @@ impl Model {
             }
         }
         if record.hold.is_none() && (is_forgotten || is_absent && report.last_reported == record.term) {
-            self.record.branch(Some(Hold::FORGOT), random);
+            self.record.branch(Some(Hold::default()), random);
         }
         let reported = self.roster.entry(report.member).or_default();
         if report.is_last && report.term == record.term {
