@@ -105,7 +105,7 @@ pub fn put_back(remembered: &[&Entry], record: &Record, is_foreign: bool) -> Res
         if is_own && !is_recovering {
             snowflakes.skip_to(registrar.layout, changed.lease.until);
         }
-        // The table is not told when the allocator moves on from a number, so there that is no news.
+        // The row of a number that the allocator has left does not follow its mark, so it may well be behind.
         was_lost |= is_own || !entry.is_unleased();
         save(&[changed])?;
     }

@@ -17,9 +17,9 @@ pub const PIN_SILENCE: Millis = 5000;
 const HEADROOM: Millis = mark::LEAD;
 /// Four times the longest `idgen.lease_time`.
 const MAX_REACH: Millis = 28 * 86_400_000;
+const LEAST_SKEW: Millis = 2000;
 /// The name in the row of a number that the allocator's server issues under, or once did.
 pub const OWN: &str = "the allocator itself";
-const LEAST_SKEW: Millis = 2000;
 
 /// The right to issue IDs with this node number and a time in `from..until`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -128,11 +128,8 @@ impl Registrar {
     /// From when a number has no IDs. The allocator's server starts out on 0, which gets no row.
     pub fn end(&self, node: u32, entry: Option<&Entry>) -> UnixTime {
         let was_own = entry.map_or(node == 0, |entry| entry.name == OWN);
-        entry.map_or_else(UnixTime::default, |entry| entry.lease.until).max(if was_own {
-            self.mark
-        } else {
-            UnixTime(0)
-        })
+        let stored = entry.map_or_else(UnixTime::default, |entry| entry.lease.until);
+        if was_own { stored.max(self.mark) } else { stored }
     }
 
     /// What to store for a lease that a member remembers, or None if `known` covers it. The holder is
