@@ -175,17 +175,23 @@ fn take_over(fleet: &mut Fleet, server: Server, away: Option<usize>) {
 
 fn snapshot(fleet: &mut Fleet) {
     fleet.standby = None;
-    let server = &mut fleet.nodes[ALLOCATOR].server;
+    let term = |fleet: &Fleet| fleet.allocator().sql("SELECT term FROM idgen.state");
+    let (before, server) = (term(fleet), &mut fleet.nodes[ALLOCATOR].server);
     server.crash();
     let snapshot = server.cold_copy();
     server.boot();
     fleet.await_service();
+    assert_eq!(term(fleet), before, "a plain restart passed for a restore");
     // Members learn every second.
     std::thread::sleep(Duration::from_millis(1200));
-    let server = &mut fleet.nodes[ALLOCATOR].server;
-    server.crash();
+    // Like any restored server, it gets new writers: under a new node number, its IDs need not rise.
+    let mut lost = fleet.nodes.remove(ALLOCATOR);
+    lost.server.crash();
+    let mut server = fleet.retire(lost);
     server.roll_back_to(&snapshot);
     server.boot();
+    let link = Proxy::to(server.port);
+    fleet.nodes.insert(ALLOCATOR, Node::new(server, link, &fleet.ledger));
     fleet.await_service();
 }
 
