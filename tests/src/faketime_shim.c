@@ -1,6 +1,8 @@
-/* Loaded ahead of libfaketime, to keep it out of PostgreSQL's signal handlers. */
+/* Loaded ahead of libfaketime, to keep it out of PostgreSQL's signal handlers, and out of /dev/shm. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <errno.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stddef.h>
 #include <sys/syscall.h>
@@ -40,4 +42,16 @@ int gettimeofday(struct timeval *restrict now, void *restrict zone)
     fake(now, zone);
     timersub(now, &real, &offset);
     return 0;
+}
+
+/*
+ * libfaketime names a semaphore and a segment after its process, and a killed one leaves them for
+ * the next with that ID to trip over. It needs neither, and PostgreSQL's semaphores have no names.
+ */
+sem_t *sem_open(const char *name, int flags, ...)
+{
+    (void) name;
+    (void) flags;
+    errno = ENOSYS;
+    return SEM_FAILED;
 }

@@ -260,10 +260,6 @@ impl Server {
         let Some(mut process) = self.process.take() else { return };
         let _ = kill(Pid::from_raw(process.id() as i32), signal);
         until("the server has stopped", || process.try_wait().unwrap().is_some());
-        // libfaketime leaves these behind when it is killed.
-        for name in ["faketime_shm_", "sem.faketime_sem_"] {
-            let _ = fs::remove_file(format!("/dev/shm/{name}{}", process.id()));
-        }
     }
 
     /// One of PostgreSQL's client programs, pointed at this server.
