@@ -4,7 +4,7 @@
 use super::defaults;
 use super::inventory::{self, Column};
 use crate::logic::error::{Error, Result};
-use crate::pg::{IS_17_OR_LATER, lock, schema, spi};
+use crate::pg::{lock, schema, spi};
 
 pub fn attached(partition: u32) -> Result<()> {
     let sql = "SELECT inhparent::integer, inhrelid::regclass::text FROM pg_inherits WHERE inhrelid = $1::oid";
@@ -41,8 +41,5 @@ pub fn detached(partition: u32) -> Result<()> {
 }
 
 fn identities(table: u32) -> Result<Vec<Column>> {
-    Ok(inventory::of_table(table)?
-        .into_iter()
-        .filter(|column| IS_17_OR_LATER && column.is_adopted_identity())
-        .collect())
+    Ok(inventory::of_table(table)?.into_iter().filter(Column::is_adopted_identity).collect())
 }

@@ -1,8 +1,8 @@
 //! `setval` and `RESTART` on an adopted sequence.
 //!
 //! Invariant: a tag is lowered only in a database that has never been part of a fleet, only if it was
-//! made for a sequence that is its only user, never below a stored key, and only while no other transaction can hold one
-//! of its values.
+//! made for a sequence that is its only user, never below a stored key, and only while no other
+//! transaction can hold one of its values.
 
 use super::generators::{self, SHORT_LEAD};
 use super::inventory;

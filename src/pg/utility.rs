@@ -27,7 +27,7 @@ pub enum Intent {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Change {
-    /// A table that has become a partition, or has ceased to be one.
+    /// A table that has become a partition, or has ceased to be one. Told from PostgreSQL 17.
     Attached,
     Detached,
     Created,
@@ -173,6 +173,7 @@ unsafe extern "C-unwind" fn before(statement: *mut pg_sys::Node) -> bool {
                             let column = text::decode(CStr::from_ptr((*command).name).to_bytes());
                             tell(Intent::AlterIdentity(find(statement.relation), column));
                         }
+                        _ if !super::IS_17_OR_LATER => {}
                         AlterTableType::AT_AttachPartition => touch_partition(Change::Attached),
                         AlterTableType::AT_DetachPartition | AlterTableType::AT_DetachPartitionFinalize => {
                             touch_partition(Change::Detached)
