@@ -1,7 +1,7 @@
 //! Adopted sequences under restarts, DDL and replication.
 
-use idgen_tests::Server;
 use idgen_tests::server::{LOCAL, conninfo};
+use idgen_tests::{Server, Session};
 
 const NEXT: &str = "INSERT INTO orders DEFAULT VALUES RETURNING id";
 const IS_WAITING: &str = "SELECT count(*) > 0 FROM pg_locks WHERE NOT granted";
@@ -14,6 +14,15 @@ fn adopted(server: Server) -> Server {
 
 fn local() -> Server {
     adopted(Server::start(&[LOCAL]))
+}
+
+/// The session has adopted `orders`, and has not committed.
+fn adopting() -> (Server, Session) {
+    let server = Server::start(&[LOCAL]);
+    server.sql("CREATE TABLE orders (id serial PRIMARY KEY)");
+    let mut adopter = server.connect();
+    adopter.sql("BEGIN; SELECT idgen_adopt('orders', 'id', 'segment')");
+    (server, adopter)
 }
 
 #[test]
@@ -44,10 +53,7 @@ fn a_larger_increment_leaves_room_below_the_next_value() {
 
 #[test]
 fn a_restart_that_waits_for_an_adoption_does_not_reopen_the_sequence() {
-    let server = Server::start(&[LOCAL]);
-    server.sql("CREATE TABLE orders (id serial PRIMARY KEY)");
-    let mut adopter = server.connect();
-    adopter.sql("BEGIN; SELECT idgen_adopt('orders', 'id', 'segment')");
+    let (server, mut adopter) = adopting();
     std::thread::scope(|scope| {
         scope.spawn(|| server.sql("ALTER SEQUENCE orders_id_seq RESTART WITH 700"));
         server.await_true(IS_WAITING);
@@ -155,10 +161,7 @@ fn restarting_a_table_leaves_its_renamed_forerunner_alone() {
 
 #[test]
 fn a_nextval_that_waits_for_the_first_adoption_is_served() {
-    let server = Server::start(&[LOCAL]);
-    server.sql("CREATE TABLE orders (id serial PRIMARY KEY)");
-    let mut adopter = server.connect();
-    adopter.sql("BEGIN; SELECT idgen_adopt('orders', 'id', 'segment')");
+    let (server, mut adopter) = adopting();
     std::thread::scope(|scope| {
         scope.spawn(|| assert_eq!(server.number("SELECT nextval('orders_id_seq')"), 1));
         server.await_true(IS_WAITING);
