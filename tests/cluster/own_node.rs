@@ -61,18 +61,13 @@ fn a_rollback_is_noticed_when_it_has_lost_only_the_allocators_own_snowflakes() {
         allocator.stop();
         let snapshot = allocator.cold_copy();
         // A recovery that issues nothing must not make the member forget the one before.
-        for does_issue in [true, true, false, true] {
+        // Unpinned, the last start has a new number and looks like a copy, so its IDs need not rise.
+        let last = if pin.is_empty() { fresh_order() } else { 0 };
+        for order in [Some(0), Some(0), None, Some(last)] {
             allocator.boot();
-            if does_issue {
+            if let Some(order) = order {
                 confirm_pin(&allocator);
-                ledger
-                    .try_draw(
-                        &mut allocator.connect(),
-                        if pin.is_empty() { fresh_order() } else { 0 },
-                        Snowflake,
-                        20_000,
-                    )
-                    .unwrap();
+                ledger.try_draw(&mut allocator.connect(), order, Snowflake, 20_000).unwrap();
             }
             member.await_memory();
             allocator.crash();

@@ -105,14 +105,18 @@ fn a_restart_stops_looking_like_a_switchover_once_the_standby_is_back() {
 #[test]
 fn of_two_standbys_the_one_promoted_later_lands_above() {
     // IDs may be further ahead of the clock already than a failover puts them.
-    for lead in [0, 100, 1000] {
+    for (lead, is_restarted) in [(0, false), (0, true), (100, true), (1000, true)] {
         let ([mut first, mut second], ledger) = lost_history(|primary| primary.run_ahead(lead), &[]);
-        std::thread::sleep(std::time::Duration::from_secs(1));
+        if is_restarted {
+            std::thread::sleep(std::time::Duration::from_secs(1));
+        }
         first.promote();
         ledger.draw_as(0, &mut first.connect(), 20_000);
         first.crash();
-        std::thread::sleep(std::time::Duration::from_secs(2));
-        second.restart();
+        if is_restarted {
+            std::thread::sleep(std::time::Duration::from_secs(2));
+            second.restart();
+        }
         second.promote();
         ledger.draw_as(0, &mut second.connect(), 20_000);
         ledger.check();
