@@ -30,7 +30,7 @@ CREATE TABLE idgen.segments (
 CREATE INDEX segments_folded ON idgen.segments (idgen.fold(tag));
 COMMENT ON TABLE idgen.segments IS 'One row a tag. Only a row from 0.1.0 names a counter, until that is converted';
 
--- The rows of these two tables move in place: see src/logic/counter.rs and src/logic/record.rs for
+-- The rows of these two tables move in place: see src/logic/fleet/counter.rs and src/logic/fleet/record.rs for
 -- their columns. They have no primary key on purpose. pg_repack and its kin need one, and their
 -- triggers would miss a move, and so rewind it.
 CREATE TABLE idgen.counters (

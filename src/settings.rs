@@ -1,9 +1,9 @@
 //! The `idgen.*` settings, as this process last read them.
 
-use crate::logic::epoch;
+use crate::logic::codes::epoch;
+use crate::logic::codes::layout::{Layout, MAX_LOW_BITS};
+use crate::logic::draw::snowflake::Policy;
 use crate::logic::error::Result;
-use crate::logic::layout::{Layout, MAX_LOW_BITS};
-use crate::logic::snowflake::Policy;
 use crate::logic::time::Millis;
 use crate::pg::guc;
 use pgrx::guc::{GucContext, GucFlags, GucRegistry, GucSetting, PostgresGucEnum};

@@ -8,12 +8,12 @@
 //! is locked first and for as long, so no scope is made or moved while the tag is being dropped.
 
 use super::{legacy, record};
-use crate::logic::block::{Block, MAX_STEP, Steps};
-use crate::logic::counter::{CounterRow, Refusal, Restraint, UNHEARD_BLOCKS};
+use crate::logic::draw::block::{Block, MAX_STEP, Steps};
+use crate::logic::draw::slot::{SlotKey, Source};
 use crate::logic::error::{Error, Result};
+use crate::logic::fleet::counter::{CounterRow, Refusal, Restraint, UNHEARD_BLOCKS};
+use crate::logic::fleet::record::{Record, Standing};
 use crate::logic::name::{self, Name};
-use crate::logic::record::{Record, Standing};
-use crate::logic::slot::{SlotKey, Source};
 use crate::logic::time::Lsn;
 use crate::pg::inplace::{LockedRow, Table};
 use crate::pg::{database, process, spi};

@@ -6,9 +6,9 @@
 
 use super::{keys, listing, nodes, record, roster};
 use crate::logic::error::Result;
-use crate::logic::lease::Entry;
-use crate::logic::protocol::{Cursor, Fact, Horizon, Reply};
-use crate::logic::record::Record;
+use crate::logic::fleet::lease::Entry;
+use crate::logic::fleet::protocol::{Cursor, Fact, Horizon, Reply};
+use crate::logic::fleet::record::Record;
 use crate::logic::time::{Lsn, Millis, UnixTime};
 use crate::pg::{origin, spi, wal};
 use crate::shared::memory::shared;

@@ -7,11 +7,11 @@
 //! any older allocator, which then holds in turn, so two allocators of one fleet never both go on.
 
 use super::{nodes, record, roster};
-use crate::logic::counter::Restraint;
 use crate::logic::error::{Error, Result};
-use crate::logic::lease::Lease;
-use crate::logic::protocol::{Hello, Reply, Welcome};
-use crate::logic::record::{FleetId, OwnNode, Record, Standing, Term};
+use crate::logic::fleet::counter::Restraint;
+use crate::logic::fleet::lease::Lease;
+use crate::logic::fleet::protocol::{Hello, Reply, Welcome};
+use crate::logic::fleet::record::{FleetId, OwnNode, Record, Standing, Term};
 use crate::logic::time::{Lsn, UnixTime};
 use crate::pg::{database, origin, process, recovery, xact};
 use crate::settings;

@@ -1,7 +1,7 @@
 //! The secrets behind opaque codes.
 
+use crate::logic::codes::opaque::{Cipher, OpaqueKey};
 use crate::logic::error::Result;
-use crate::logic::opaque::{Cipher, OpaqueKey};
 use crate::pg::{cache, schema, spi};
 
 pub fn find(name: &str) -> Result<Option<OpaqueKey>> {

@@ -4,9 +4,9 @@
 //! does not matter in which order a restore brings the two, or when the sequence is cleared away.
 
 use super::record;
-use crate::logic::counter::{CounterRow, STALE};
 use crate::logic::error::Result;
-use crate::logic::record::{Lineage, Record, Standing};
+use crate::logic::fleet::counter::{CounterRow, STALE};
+use crate::logic::fleet::record::{Lineage, Record, Standing};
 use crate::pg::inplace::Table;
 use crate::pg::{process, spi};
 

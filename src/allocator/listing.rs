@@ -1,11 +1,11 @@
 //! Reads many counters at once, with no lock. All of it works on a standby.
 
-use crate::logic::block::Steps;
-use crate::logic::counter::CounterRow;
+use crate::logic::draw::block::Steps;
 use crate::logic::error::Result;
+use crate::logic::fleet::counter::CounterRow;
+use crate::logic::fleet::protocol::TagFact;
+use crate::logic::fleet::record::Record;
 use crate::logic::name;
-use crate::logic::protocol::TagFact;
-use crate::logic::record::Record;
 use crate::logic::time::Lsn;
 use crate::pg::spi;
 use std::ops::Range;

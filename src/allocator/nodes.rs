@@ -1,10 +1,10 @@
-//! The table of node numbers: loads what `logic::lease` needs, and stores what it decides.
+//! The table of node numbers: loads what `logic::fleet::lease` needs, and stores what it decides.
 
 use super::record;
 use crate::logic::error::{Error, Result};
-use crate::logic::history::RESTORE_SKIP;
-use crate::logic::lease::{self, Claim, Entry, Lease, Registrar};
-use crate::logic::record::Record;
+use crate::logic::fleet::history::RESTORE_SKIP;
+use crate::logic::fleet::lease::{self, Claim, Entry, Lease, Registrar};
+use crate::logic::fleet::record::Record;
 use crate::logic::time::UnixTime;
 use crate::pg::{clock, lock, origin, process, recovery, schema, spi};
 use crate::settings;

@@ -1,10 +1,10 @@
-//! Loads and stores this database's record, the one row of `idgen.state`. See `logic::record`.
+//! Loads and stores this database's record, the one row of `idgen.state`. See `logic::fleet::record`.
 
+use crate::logic::codes::layout::Layout;
+use crate::logic::draw::mark::Stamped;
+use crate::logic::draw::slot::Source;
 use crate::logic::error::Result;
-use crate::logic::layout::Layout;
-use crate::logic::mark::Stamped;
-use crate::logic::record::{FleetId, Lineage, Record};
-use crate::logic::slot::Source;
+use crate::logic::fleet::record::{FleetId, Lineage, Record};
 use crate::logic::time::{CatalogVersion, Millis, ServerVersion, UnixTime};
 use crate::pg::inplace::{LockedRow, Table};
 use crate::pg::local::Local;

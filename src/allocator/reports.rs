@@ -3,13 +3,13 @@
 use super::counter::{self, Counter};
 use super::tags::{self, Asker, Inserted};
 use super::{keys, nodes, record, roster};
-use crate::logic::block::Steps;
-use crate::logic::counter::{CounterRow, STALE};
+use crate::logic::draw::block::Steps;
 use crate::logic::error::{Error, Result};
-use crate::logic::history::RESTORE_SKIP;
+use crate::logic::fleet::counter::{CounterRow, STALE};
+use crate::logic::fleet::history::RESTORE_SKIP;
+use crate::logic::fleet::protocol::{Fact, Reply, Report, TagFact};
+use crate::logic::fleet::record::{Hold, Record};
 use crate::logic::name::{self, Name};
-use crate::logic::protocol::{Fact, Reply, Report, TagFact};
-use crate::logic::record::{Hold, Record};
 use crate::pg::process;
 use crate::shared::memory::shared;
 

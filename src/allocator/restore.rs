@@ -5,10 +5,10 @@
 
 use super::counter::Counter;
 use super::{keys, record, tags};
-use crate::logic::counter::{CounterRow, STALE};
 use crate::logic::error::Result;
+use crate::logic::fleet::counter::{CounterRow, STALE};
+use crate::logic::fleet::record::{Hold, Record, Standing};
 use crate::logic::name::Name;
-use crate::logic::record::{Hold, Record, Standing};
 use crate::pg::{database, process, xact};
 use crate::shared::memory;
 

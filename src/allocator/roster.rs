@@ -1,8 +1,8 @@
 //! The members that this allocator knows, in `idgen.roster`. A recovery waits for each that is not retired.
 
 use crate::logic::error::{Error, Result};
-use crate::logic::protocol::{KnownMember, Report};
-use crate::logic::record::Term;
+use crate::logic::fleet::protocol::{KnownMember, Report};
+use crate::logic::fleet::record::Term;
 use crate::pg::{label, spi};
 use crate::settings;
 use uuid::Uuid;

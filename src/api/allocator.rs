@@ -1,7 +1,7 @@
 use super::Reported;
 use crate::allocator::{fleet, nodes, requests};
 use crate::caller::route;
-use crate::logic::protocol::to_json;
+use crate::logic::fleet::protocol::to_json;
 use crate::pg::{process, text};
 use crate::shared::memory::shared;
 use pgrx::pg_extern;

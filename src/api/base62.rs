@@ -1,5 +1,5 @@
 use super::{explain, required};
-use crate::logic::base62::{self, Encoded};
+use crate::logic::codes::base62::{self, Encoded};
 use crate::logic::error::Result;
 use crate::pg::call::{self, Call, row_function};
 use pgrx::pg_sys::Datum;

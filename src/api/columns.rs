@@ -1,7 +1,7 @@
 use super::required;
 use crate::columns::{adopt, report, resync, revert, schemas};
+use crate::logic::columns::label::Kind;
 use crate::logic::error::Result;
-use crate::logic::label::Kind;
 use crate::pg::call::{Call, row_function};
 use crate::pg::{process, text};
 use pgrx::IntoDatum;

@@ -17,8 +17,8 @@ mod snowflake;
 mod sortable;
 mod status;
 
+use crate::logic::draw::pick::Residue;
 use crate::logic::error::{Error, Result};
-use crate::logic::pick::Residue;
 use crate::logic::time::UnixTime;
 use crate::pg::call::Call;
 use crate::pg::{clock, text};

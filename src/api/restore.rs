@@ -3,9 +3,9 @@
 use super::{Reported, required};
 use crate::allocator::{counter, legacy, record, restore};
 use crate::columns::adopt;
-use crate::logic::counter::CounterRow;
 use crate::logic::error::Result;
-use crate::logic::record::Record;
+use crate::logic::fleet::counter::CounterRow;
+use crate::logic::fleet::record::Record;
 use crate::pg::call::{self, Call, row_function};
 use crate::pg::{origin, spi, text, xact};
 use crate::shared::memory;

@@ -1,7 +1,7 @@
 use super::required;
 use crate::columns::bridge;
+use crate::logic::columns::label::Generator;
 use crate::logic::error::Result;
-use crate::logic::label::Generator;
 use crate::pg::call::{Call, row_function};
 use crate::pg::text;
 use pgrx::pg_sys::Datum;

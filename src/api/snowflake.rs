@@ -1,9 +1,9 @@
 use super::{Reported, instant, required, residue, timestamp};
 use crate::allocator::record;
 use crate::caller::snowflakes;
+use crate::logic::codes::layout::{Layout, Parts};
+use crate::logic::draw::pick::Residue;
 use crate::logic::error::{Error, Result};
-use crate::logic::layout::{Layout, Parts};
-use crate::logic::pick::Residue;
 use crate::pg::call::{Call, row_function};
 use crate::pg::process;
 use pgrx::{pg_extern, pg_sys::Datum};

@@ -1,6 +1,6 @@
 use super::{explain, instant, required, timestamp};
+use crate::logic::codes::sortable::{self, Stamp};
 use crate::logic::error::Result;
-use crate::logic::sortable::{self, Stamp};
 use crate::pg::call::{self, Call, row_function};
 use crate::pg::{clock, process, text};
 use crate::shared::memory;

@@ -1,6 +1,6 @@
 use super::Reported;
 use crate::caller::status;
-use crate::logic::protocol::to_json;
+use crate::logic::fleet::protocol::to_json;
 use crate::pg::text;
 use pgrx::{JsonB, pg_extern};
 

@@ -5,10 +5,10 @@
 
 use super::mail;
 use crate::allocator::{keys, listing, record};
+use crate::logic::draw::mailbox::MAX_MESSAGE;
 use crate::logic::error::{Error, Result};
-use crate::logic::mailbox::MAX_MESSAGE;
-use crate::logic::protocol::{Fact, Request, to_json};
-use crate::logic::record::{FleetId, Record, Standing};
+use crate::logic::fleet::protocol::{Fact, Request, to_json};
+use crate::logic::fleet::record::{FleetId, Record, Standing};
 use crate::pg::inplace::Table;
 use crate::pg::xact;
 use crate::shared::memory::Shared;

@@ -3,9 +3,9 @@
 use super::requests;
 use crate::allocator::keys;
 use crate::allocator::record::Versions;
+use crate::logic::codes::opaque::Cipher;
 use crate::logic::error::{Error, Result};
-use crate::logic::opaque::Cipher;
-use crate::logic::protocol::{Reply, Request};
+use crate::logic::fleet::protocol::{Reply, Request};
 use crate::pg::local::Local;
 use crate::pg::text;
 use crate::shared::memory::shared;

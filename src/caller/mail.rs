@@ -1,9 +1,9 @@
 //! A backend's side of the mailbox: it never touches the network itself.
 
+use crate::logic::draw::mailbox::Receipt;
+use crate::logic::draw::slot::RETRY;
 use crate::logic::error::{Error, Result};
-use crate::logic::mailbox::Receipt;
-use crate::logic::protocol::{Reply, Request};
-use crate::logic::slot::RETRY;
+use crate::logic::fleet::protocol::{Reply, Request};
 use crate::logic::time::Millis;
 use crate::pg::local::Local;
 use crate::pg::{clock, process};

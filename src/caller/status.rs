@@ -3,11 +3,11 @@
 use super::join;
 use super::route::{self, Way};
 use crate::allocator::{fleet, listing, record};
-use crate::logic::block::Steps;
+use crate::logic::draw::block::Steps;
+use crate::logic::draw::slot::{SlotKey, Source, Statistics};
 use crate::logic::error::{Error, Failure, Result};
+use crate::logic::fleet::record::{Record, Standing};
 use crate::logic::name::clip;
-use crate::logic::record::{Record, Standing};
-use crate::logic::slot::{SlotKey, Source, Statistics};
 use crate::logic::time::{Millis, UnixTime};
 use crate::pg::inplace::Table;
 use crate::pg::{clock, database, recovery, text, xact};

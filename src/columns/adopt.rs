@@ -9,9 +9,9 @@ use super::inventory::{self, Column, Link};
 use super::sequences::{self, Sequence};
 use super::stored::{self, Among};
 use super::{bridge, defaults, guards, locking};
-use crate::logic::block::Steps;
+use crate::logic::columns::label::{Generator, Kind, SequenceLabel};
+use crate::logic::draw::block::Steps;
 use crate::logic::error::{Error, Result, literal};
-use crate::logic::label::{Generator, Kind, SequenceLabel};
 use crate::logic::time::Millis;
 use crate::pg::{spi, utility};
 

@@ -4,7 +4,7 @@
 //! temporary file. Inside a transaction block the steps run here instead, each under a savepoint.
 
 use crate::logic::error::{Error, Failure, Result};
-use crate::logic::protocol::to_json;
+use crate::logic::fleet::protocol::to_json;
 use crate::pg::bgworker::{self, DatabaseWorker};
 use crate::pg::{cache, process, schema, utility, wal, xact};
 use crate::shared::memory::shared;

@@ -6,9 +6,9 @@
 use super::inventory::{Column, Link};
 use super::sequences::Sequence;
 use crate::caller::citus;
+use crate::logic::columns::label::Generator;
+use crate::logic::columns::shape::{Identity, Source};
 use crate::logic::error::{Error, Result, literal};
-use crate::logic::label::Generator;
-use crate::logic::shape::{Identity, Source};
 use crate::pg::{IS_17_OR_LATER, lock, spi};
 
 /// A call as PostgreSQL prints it, so that it can be found in a default.

@@ -5,13 +5,13 @@ use super::inventory::{self, Column};
 use super::sequences::Sequence;
 use super::stored::{self, Among};
 use crate::caller::{keys, requests};
-use crate::logic::block::Steps;
+use crate::logic::codes::opaque::{Cipher, OpaqueKey};
+use crate::logic::columns::shape::Source;
+use crate::logic::draw::block::Steps;
 use crate::logic::error::{Error, Result};
+use crate::logic::fleet::protocol::Request;
+use crate::logic::fleet::record::Standing;
 use crate::logic::name::Name;
-use crate::logic::opaque::{Cipher, OpaqueKey};
-use crate::logic::protocol::Request;
-use crate::logic::record::Standing;
-use crate::logic::shape::Source;
 use crate::pg::{process, text};
 
 /// Starts above the keys that columns hold. Without a `start`, it refuses where it cannot read them.

@@ -3,9 +3,9 @@
 //! PostgreSQL's dependencies say which defaults to look at, and their expression trees say the rest.
 
 use super::sequences;
+use crate::logic::columns::label::Generator;
+use crate::logic::columns::shape::{self, Coding, Identity, Source};
 use crate::logic::error::{Error, Result, literal};
-use crate::logic::label::Generator;
-use crate::logic::shape::{self, Coding, Identity, Source};
 use crate::logic::time::CatalogVersion;
 use crate::pg::local::Local;
 use crate::pg::{cache, expr, spi};

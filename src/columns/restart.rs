@@ -9,9 +9,9 @@ use super::inventory;
 use super::sequences::Sequence;
 use super::stored::{self, Among};
 use crate::allocator::{counter, scopes, tags};
+use crate::logic::columns::label::Generator;
 use crate::logic::error::Result;
-use crate::logic::label::Generator;
-use crate::logic::record::Standing;
+use crate::logic::fleet::record::Standing;
 use crate::pg::lock::{self, Mode};
 use crate::pg::{report, xact};
 

@@ -3,9 +3,9 @@
 //! Invariant: a sequence with idgen's label is exhausted at every commit. So a call that is not
 //! redirected to its generator raises an error, and never gives a value that the generator may give too.
 
+use crate::logic::columns::label::{self, SequenceLabel};
 use crate::logic::error::{Error, Result};
-use crate::logic::label::{self, SequenceLabel};
-use crate::logic::protocol::to_json;
+use crate::logic::fleet::protocol::to_json;
 use crate::pg::label::Object;
 use crate::pg::sequence::Options;
 use crate::pg::{self, lock, schema, spi};

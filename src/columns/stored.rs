@@ -2,10 +2,10 @@
 
 use super::inventory::{self, Column};
 use crate::caller::keys;
-use crate::logic::base62::POWERS;
+use crate::logic::codes::base62::POWERS;
+use crate::logic::codes::opaque::Cipher;
+use crate::logic::columns::shape::{Clusters, Coding, Digits};
 use crate::logic::error::{Error, Result};
-use crate::logic::opaque::Cipher;
-use crate::logic::shape::{Clusters, Coding, Digits};
 use crate::pg::{spi, text};
 use std::rc::Rc;
 

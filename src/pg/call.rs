@@ -206,7 +206,7 @@ impl Call {
 #[derive(Clone, Copy)]
 pub struct Memo {
     pub version: crate::logic::time::CatalogVersion,
-    pub handle: crate::logic::slots::Handle,
+    pub handle: crate::logic::draw::slots::Handle,
 }
 
 /// A text result of `length` bytes, which `fill` must set to ASCII.

@@ -1,7 +1,7 @@
 //! Reads PostgreSQL's expression trees.
 
 use super::text;
-use crate::logic::shape::Expr;
+use crate::logic::columns::shape::Expr;
 use pgrx::pg_sys::{self, Node, NodeTag, Oid};
 use pgrx::{FromDatum, PgList, pg_guard};
 use std::ffi::{CStr, CString, c_int, c_void};

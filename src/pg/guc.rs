@@ -48,7 +48,7 @@ unsafe extern "C-unwind" fn check_epoch(
 ) -> bool {
     // SAFETY: the setting has a default, so its value is a C string.
     let text = unsafe { CStr::from_ptr(*value) }.to_string_lossy();
-    let Err(problem) = crate::logic::epoch::parse(&text) else { return true };
+    let Err(problem) = crate::logic::codes::epoch::parse(&text) else { return true };
     let problem = CString::new(problem).expect("a fixed message");
     // SAFETY: PostgreSQL reads this after the hook returns, and does not free it.
     unsafe { pg_sys::GUC_check_errdetail_string = pg_sys::pstrdup(problem.as_ptr()) };

@@ -4,8 +4,8 @@
 //! position, and so takes no slot: its name says which database is the server's allocator.
 
 use super::{wal, xact};
+use crate::logic::draw::mark::Stamped;
 use crate::logic::error::Failure;
-use crate::logic::mark::Stamped;
 use crate::logic::time::Lsn;
 use pgrx::IntoDatum;
 use pgrx::pg_sys::{self, Datum, LOCKMODE, RepOriginId};

@@ -1,7 +1,7 @@
 //! What a server can see of its own past: timelines, recovery, and the files that asked for it.
 
 use super::clock;
-use crate::logic::history::Recovery;
+use crate::logic::fleet::history::Recovery;
 use crate::logic::time::{Lsn, UnixTime};
 use pgrx::{PgList, pg_sys};
 use std::ffi::CStr;

@@ -2,7 +2,7 @@
 
 use super::signals::Signals;
 use crate::logic::error::Failure;
-use crate::logic::member::Membership;
+use crate::logic::fleet::member::Membership;
 use crate::logic::name::clip;
 use crate::logic::time::{Monotonic, UnixTime};
 use crate::pg::clock;

@@ -3,7 +3,7 @@
 
 use super::folder;
 use super::link::{Event, Link};
-use crate::logic::protocol::{Reply, Request};
+use crate::logic::fleet::protocol::{Reply, Request};
 use crate::logic::time::{Millis, Monotonic};
 use std::ffi::CString;
 

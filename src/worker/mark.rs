@@ -1,11 +1,11 @@
 //! The worker's care of the snowflake generator: opens and closes it, and keeps the mark ahead.
 //! The generator is granted only what both the durable mark and the lease cover.
 
-use crate::logic::history::{self, History};
-use crate::logic::layout::Layout;
-use crate::logic::lease::{self, Lease};
-use crate::logic::mark::{self, LastUse, Stamped};
-use crate::logic::member::GeneratorView;
+use crate::logic::codes::layout::Layout;
+use crate::logic::draw::mark::{self, LastUse, Stamped};
+use crate::logic::fleet::history::{self, History};
+use crate::logic::fleet::lease::{self, Lease};
+use crate::logic::fleet::member::GeneratorView;
 use crate::logic::time::{Lsn, Millis, Monotonic, UnixTime};
 use crate::pg::{clock, origin, recovery};
 use crate::shared::memory::Shared;

@@ -2,8 +2,8 @@
 //! waits for that disk. A crash can lose the last moment, which a recovery's skip allows for.
 
 use super::folder;
-use crate::logic::memory::{Memory, Note};
-use crate::logic::protocol::to_json;
+use crate::logic::fleet::memory::{Memory, Note};
+use crate::logic::fleet::protocol::to_json;
 use crate::pg::process;
 use std::fs::File;
 use std::io::{self, Write};

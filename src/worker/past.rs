@@ -1,9 +1,9 @@
-//! Works out the server's history when it becomes a primary, and keeps it on disk. See `logic::history`.
+//! Works out the server's history when it becomes a primary, and keeps it on disk. See `logic::fleet::history`.
 
 use super::folder;
-use crate::logic::history::{Evidence, History, RESTRAINT};
-use crate::logic::mark;
-use crate::logic::protocol::to_json;
+use crate::logic::draw::mark;
+use crate::logic::fleet::history::{Evidence, History, RESTRAINT};
+use crate::logic::fleet::protocol::to_json;
 use crate::logic::time::{Lsn, Millis, Monotonic, UnixTime};
 use crate::pg::recovery::{self, AtStart};
 use crate::pg::{clock, origin, process, wal, xact};

@@ -5,7 +5,7 @@
 
 use crate::allocator::requests;
 use crate::logic::error::Failure;
-use crate::logic::protocol::Reply;
+use crate::logic::fleet::protocol::Reply;
 use crate::logic::time::{Millis, Monotonic};
 use crate::pg::bgworker::DatabaseWorker;
 use crate::pg::{clock, database, guc, process, xact};

@@ -2,26 +2,41 @@
 
 use idgen_tests::sandbox::project;
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 const FOLDERS: [&str; 9] = ["api", "columns", "caller", "worker", "allocator", "shared", "settings", "pg", "logic"];
 
 type Graph = BTreeMap<String, BTreeSet<String>>;
 
-/// The first name in `a::b`, or in each part of `{a, b::c}`.
-fn heads(path: &str) -> Vec<&str> {
-    let head = |part| str::trim_start(part).split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap();
-    path.strip_prefix('{')
-        .map_or(vec![head(path)], |list| list.split(';').next().unwrap().split(',').map(head).collect())
+/// The source of each module but the tests, by a path such as `logic/draw/slot`.
+fn modules(folder: &Path, prefix: &str, found: &mut BTreeMap<String, String>) {
+    for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+        let name = format!("{prefix}{}", path.file_stem().unwrap().display());
+        if path.is_file() {
+            found.insert(name, std::fs::read_to_string(path).unwrap());
+        } else if !path.ends_with("tests") {
+            modules(&path, &format!("{name}/"), found);
+        }
+    }
 }
 
-fn imports(folder: &str, source: &str) -> BTreeSet<String> {
-    let siblings = source.split("super::").skip(1).flat_map(heads).map(|name| format!("{folder}/{name}"));
-    let others = source.split("crate::").skip(1).flat_map(|path| {
-        let other = heads(path)[0];
-        let names = path[other.len()..].strip_prefix("::").map_or(vec![""], heads);
-        names.into_iter().map(move |name| format!("{other}/{name}"))
-    });
-    siblings.chain(others).collect()
+/// `a/b/c` for `a::b::c`, and both `a/b` and `a/c` for `a::{b, c::d}`.
+fn paths(text: &str) -> Vec<String> {
+    let head = |text: &str| {
+        text.trim_start().split(|c: char| !c.is_alphanumeric() && !"_:".contains(c)).next().unwrap().replace("::", "/")
+    };
+    match text.split_once('{').filter(|(before, _)| before.replace("::", "/") == head(text)) {
+        Some((_, list)) => list.split(';').next().unwrap().split(',').map(|part| head(text) + &head(part)).collect(),
+        None => vec![head(text)],
+    }
+}
+
+fn imports(name: &str, all: &BTreeMap<String, String>) -> BTreeSet<String> {
+    let (source, folder) = (&all[name], name.rsplit_once('/').map_or("", |(folder, _)| folder));
+    let siblings = source.split("super::").skip(1).flat_map(paths).map(|path| format!("{folder}/{path}"));
+    let named: Vec<_> = siblings.chain(source.split("crate::").skip(1).flat_map(paths)).collect();
+    let is_used = |module: &&String| named.iter().any(|path| format!("{path}/").starts_with(&format!("{module}/")));
+    all.keys().filter(is_used).filter(|&module| module != name).cloned().collect()
 }
 
 /// What is left once every module that imports nothing left has been taken away.
@@ -36,20 +51,15 @@ fn cycles(mut graph: Graph) -> Vec<String> {
 
 #[test]
 fn imports_point_down_and_form_no_cycle() {
-    let mut graph = Graph::new();
-    for (rank, folder) in FOLDERS.into_iter().enumerate().filter(|(_, folder)| *folder != "settings") {
-        let files = project().join("src").join(folder).read_dir().unwrap().map(|entry| entry.unwrap().path());
-        for file in files.filter(|file| file.is_file()) {
-            let (name, source) =
-                (format!("{folder}/{}", file.file_stem().unwrap().display()), std::fs::read_to_string(file).unwrap());
-            let uses = imports(folder, &source);
-            let upward = uses.iter().find(|used| FOLDERS[..rank].contains(&used.split('/').next().unwrap()));
-            assert_eq!(upward, None, "{name}");
-            graph.insert(name.clone(), uses.into_iter().filter(|used| *used != name).collect());
-        }
+    let mut all = BTreeMap::new();
+    modules(&project().join("src"), "", &mut all);
+    let mut graph: Graph = all.keys().map(|name| (name.clone(), imports(name, &all))).collect();
+    let rank = |name: &str| FOLDERS.iter().position(|&folder| name.split('/').next() == Some(folder));
+    for (name, uses) in &graph {
+        assert_eq!(uses.iter().find(|used| rank(used) < rank(name)), None, "{name}");
     }
-    assert!(graph["caller/segments"].contains("pg/text") && graph["caller/segments"].contains("caller/mail"));
+    assert!(graph["caller/segments"].contains("pg/text") && graph["caller/segments"].contains("logic/draw/slot"));
     assert_eq!(cycles(graph.clone()), [""; 0]);
-    graph.get_mut("logic/error").unwrap().insert("logic/layout".into());
+    graph.get_mut("logic/error").unwrap().insert("logic/codes/layout".into());
     assert_ne!(cycles(graph), [""; 0]);
 }

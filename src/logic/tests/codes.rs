@@ -1,8 +1,8 @@
 use super::seeded;
-use crate::logic::base62::{self, Encoded};
+use crate::logic::codes::base62::{self, Encoded};
+use crate::logic::codes::opaque::{Cipher, OpaqueKey};
+use crate::logic::codes::sortable::{self, Stamp};
 use crate::logic::error::Error;
-use crate::logic::opaque::{Cipher, OpaqueKey};
-use crate::logic::sortable::{self, Stamp};
 use crate::logic::time::UnixTime;
 use fpe::ff1::{FF1, FlexibleNumeralString};
 use proptest::prelude::*;

@@ -2,15 +2,15 @@
 //! and it joins the two as `src/allocator` does.
 
 use super::LAYOUT;
-use crate::logic::block::{Block, Steps};
-use crate::logic::counter::{CounterRow, Restraint};
+use crate::logic::draw::block::{Block, Steps};
 use crate::logic::error::Error;
-use crate::logic::history::{Evidence, History, RESTORE_SKIP, Recovery};
-use crate::logic::lease::{Claim, Entry, Registrar};
-use crate::logic::protocol::{
+use crate::logic::fleet::counter::{CounterRow, Restraint};
+use crate::logic::fleet::history::{Evidence, History, RESTORE_SKIP, Recovery};
+use crate::logic::fleet::lease::{Claim, Entry, Registrar};
+use crate::logic::fleet::protocol::{
     Cursor, Fact, Hello, Horizon, KnownMember, Peer, Reply, Report, Request, TagFact, Welcome,
 };
-use crate::logic::record::{FleetId, Hold, Lineage, Record, Term};
+use crate::logic::fleet::record::{FleetId, Hold, Lineage, Record, Term};
 use crate::logic::time::{Lsn, Millis, UnixTime};
 use std::collections::BTreeMap;
 use uuid::Uuid;

@@ -4,14 +4,14 @@
 
 use super::fleet_model::{LEASE_TIME, Model, Protection};
 use super::{LAYOUT, T};
-use crate::logic::block::Block;
-use crate::logic::history::Recovery;
-use crate::logic::lease::{self, Lease};
-use crate::logic::member::{Effect, GeneratorView, Member, Situation};
-use crate::logic::memory::{Memory, Note};
+use crate::logic::draw::block::Block;
+use crate::logic::fleet::history::Recovery;
+use crate::logic::fleet::lease::{self, Lease};
+use crate::logic::fleet::member::{Effect, GeneratorView, Member, Situation};
+use crate::logic::fleet::memory::{Memory, Note};
+use crate::logic::fleet::protocol::{Grant, Reply, Request};
+use crate::logic::fleet::record::FleetId;
 use crate::logic::name::clip;
-use crate::logic::protocol::{Grant, Reply, Request};
-use crate::logic::record::FleetId;
 use crate::logic::time::{Millis, Monotonic, UnixTime};
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -190,7 +190,7 @@ impl World {
                 let old = self.allocators[self.current].take().unwrap();
                 let mut empty = Model::new(FleetId(self.rng.random()), old.removed, self.now);
                 let hello = self.shards[index].member.memory.identity().clone();
-                let hello = crate::logic::protocol::Hello {
+                let hello = crate::logic::fleet::protocol::Hello {
                     start: Uuid::nil(),
                     fleet: hello.fleet,
                     term: hello.term,

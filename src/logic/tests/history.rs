@@ -1,9 +1,9 @@
 use super::T;
-use crate::logic::block::Steps;
-use crate::logic::counter::CounterRow;
-use crate::logic::history::{Event, Evidence, History, Kind, RESTRAINT, Recovery, restrained_limit};
-use crate::logic::mark::Stamped;
-use crate::logic::record::{FleetId, Lineage, Record, Standing, Term};
+use crate::logic::draw::block::Steps;
+use crate::logic::draw::mark::Stamped;
+use crate::logic::fleet::counter::CounterRow;
+use crate::logic::fleet::history::{Event, Evidence, History, Kind, RESTRAINT, Recovery, restrained_limit};
+use crate::logic::fleet::record::{FleetId, Lineage, Record, Standing, Term};
 
 const PLAIN: Evidence = Evidence {
     system: 1,

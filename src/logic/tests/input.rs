@@ -1,8 +1,8 @@
-use crate::logic::address::Address;
-use crate::logic::epoch;
-use crate::logic::mailbox::{MAX_MESSAGE, Mailbox};
+use crate::logic::codes::epoch;
+use crate::logic::draw::mailbox::{MAX_MESSAGE, Mailbox};
+use crate::logic::fleet::address::Address;
+use crate::logic::fleet::protocol::{Request, to_json};
 use crate::logic::name::{clip, fold};
-use crate::logic::protocol::{Request, to_json};
 use crate::logic::time::{Monotonic, UnixTime};
 
 #[test]

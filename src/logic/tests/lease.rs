@@ -1,7 +1,7 @@
 use super::{LAYOUT, T};
+use crate::logic::codes::layout::Layout;
 use crate::logic::error::Error;
-use crate::logic::layout::Layout;
-use crate::logic::lease::{self, Claim, Entry, Lease, PIN_SILENCE, Registrar};
+use crate::logic::fleet::lease::{self, Claim, Entry, Lease, PIN_SILENCE, Registrar};
 use crate::logic::time::UnixTime;
 use uuid::Uuid;
 

@@ -3,9 +3,9 @@
 //! fails over to a lagging copy. No two members may ever think that they hold the same range.
 
 use super::{LAYOUT, T};
-use crate::logic::lease::{self, Claim, Entry, Lease, Registrar};
-use crate::logic::pick::Residue;
-use crate::logic::snowflake::{Generator, Moment, Policy};
+use crate::logic::draw::pick::Residue;
+use crate::logic::draw::snowflake::{Generator, Moment, Policy};
+use crate::logic::fleet::lease::{self, Claim, Entry, Lease, Registrar};
 use crate::logic::time::{Monotonic, UnixTime};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use std::collections::BTreeMap;

@@ -1,12 +1,12 @@
 use super::{LAYOUT, T};
-use crate::logic::block::{Block, Steps};
+use crate::logic::draw::block::{Block, Steps};
 use crate::logic::error::{Error, Failure};
-use crate::logic::lease::Lease;
-use crate::logic::member::{Effect, GeneratorView, HEARTBEAT, Member, Situation};
-use crate::logic::memory::Memory;
+use crate::logic::fleet::lease::Lease;
+use crate::logic::fleet::member::{Effect, GeneratorView, HEARTBEAT, Member, Situation};
+use crate::logic::fleet::memory::Memory;
+use crate::logic::fleet::protocol::{Cursor, Fact, Grant, Peer, Reply, Request, TagFact, Welcome};
+use crate::logic::fleet::record::{FleetId, Term};
 use crate::logic::name::clip;
-use crate::logic::protocol::{Cursor, Fact, Grant, Peer, Reply, Request, TagFact, Welcome};
-use crate::logic::record::{FleetId, Term};
 use crate::logic::time::Monotonic;
 use uuid::Uuid;
 
@@ -236,7 +236,7 @@ fn a_refused_claim_over_a_slow_link_leaves_room_for_other_work() {
 #[test]
 fn a_report_has_secrets_only_for_an_allocator_that_lacks_one() {
     let mut pair = Pair::settled();
-    let key = Fact::Key("k".into(), crate::logic::opaque::OpaqueKey { width: 7, secret: vec![1; 16] });
+    let key = Fact::Key("k".into(), crate::logic::codes::opaque::OpaqueKey { width: 7, secret: vec![1; 16] });
     pair.member.memory.learn(key.clone());
     pair.welcome.term = Term(2 << 32);
     pair.next_heartbeat();

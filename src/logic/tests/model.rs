@@ -1,12 +1,12 @@
 //! Runs the lock-free code under loom, through every interleaving that the memory model allows.
 
 use super::{LAYOUT, T};
-use crate::logic::block::Block;
-use crate::logic::pick::{Pick, Residue};
-use crate::logic::snowflake::{Generator, Moment, Policy};
-use crate::logic::sortable::Stamp;
+use crate::logic::codes::sortable::Stamp;
+use crate::logic::draw::block::Block;
+use crate::logic::draw::pick::{Pick, Residue};
+use crate::logic::draw::snowflake::{Generator, Moment, Policy};
+use crate::logic::draw::window::{Taken, Window};
 use crate::logic::time::{Monotonic, UnixTime};
-use crate::logic::window::{Taken, Window};
 use loom::sync::atomic::AtomicU64;
 use loom::thread::{self, JoinHandle};
 use std::sync::Arc;

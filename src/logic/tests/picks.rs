@@ -2,13 +2,13 @@
 
 use super::segments::{key, with_table};
 use super::{LAYOUT, T, seeded};
-use crate::logic::block::Block;
-use crate::logic::layout::Layout;
-use crate::logic::mark::LastUse;
+use crate::logic::codes::layout::Layout;
+use crate::logic::draw::block::Block;
+use crate::logic::draw::mark::LastUse;
+use crate::logic::draw::pick::{Pick, Residue};
+use crate::logic::draw::slot::{Draw, SlotKey};
+use crate::logic::draw::snowflake::{Generator, Moment, Policy};
 use crate::logic::name::clip;
-use crate::logic::pick::{Pick, Residue};
-use crate::logic::slot::{Draw, SlotKey};
-use crate::logic::snowflake::{Generator, Moment, Policy};
 use crate::logic::time::{Lsn, Monotonic, UnixTime};
 use proptest::prelude::*;
 

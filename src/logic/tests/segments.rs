@@ -1,13 +1,13 @@
 use super::seeded;
-use crate::logic::block::{Block, Steps, adapt};
-use crate::logic::counter::{CounterRow, Restraint};
+use crate::logic::draw::block::{Block, Steps, adapt};
+use crate::logic::draw::pick::Pick;
+use crate::logic::draw::slot::{Draw, RETRY, SlotKey};
+use crate::logic::draw::slots::{Chain, Slots};
+use crate::logic::draw::window::{Taken, Window};
+use crate::logic::fleet::counter::{CounterRow, Restraint};
+use crate::logic::fleet::record::{Record, Skips};
 use crate::logic::name::clip;
-use crate::logic::pick::Pick;
-use crate::logic::record::{Record, Skips};
-use crate::logic::slot::{Draw, RETRY, SlotKey};
-use crate::logic::slots::{Chain, Slots};
 use crate::logic::time::{Lsn, Monotonic};
-use crate::logic::window::{Taken, Window};
 use proptest::prelude::*;
 
 const NOW: Monotonic = Monotonic(0);

@@ -1,9 +1,9 @@
 use super::{LAYOUT, T, seeded};
+use crate::logic::codes::layout::{Layout, Parts};
+use crate::logic::draw::mark::Stamped;
+use crate::logic::draw::pick::Residue;
+use crate::logic::draw::snowflake::{BURST, Generator, Moment, Policy, Stall};
 use crate::logic::error::Error;
-use crate::logic::layout::{Layout, Parts};
-use crate::logic::mark::Stamped;
-use crate::logic::pick::Residue;
-use crate::logic::snowflake::{BURST, Generator, Moment, Policy, Stall};
 use crate::logic::time::{Monotonic, UnixTime};
 use proptest::prelude::*;
 use rand::{RngExt, SeedableRng, rngs::StdRng};

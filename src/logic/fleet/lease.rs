@@ -3,11 +3,11 @@
 //! A lease is a range of the IDs' own timestamps, and each lease of a number starts where the
 //! one before it ended. That alone keeps IDs unique; the clocks only decide who is served.
 
-use super::error::{Error, Result};
 use super::history::RESTORE_SKIP;
-use super::layout::Layout;
-use super::mark;
-use super::time::{Millis, UnixTime};
+use crate::logic::codes::layout::Layout;
+use crate::logic::draw::mark;
+use crate::logic::error::{Error, Result};
+use crate::logic::time::{Millis, UnixTime};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 

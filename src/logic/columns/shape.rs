@@ -1,7 +1,7 @@
 //! What a column's default draws on, and how the number that it draws ends up in the key.
 
-use super::base62;
 use super::label::Generator;
+use crate::logic::codes::base62;
 use std::collections::BTreeMap;
 
 /// An expression with its casts left out.

@@ -1,6 +1,6 @@
 //! Which of a generator's next values a caller wants. Those that it passes over are a gap.
 
-use super::error::{Error, Result};
+use crate::logic::error::{Error, Result};
 
 /// The numbers that leave `remainder` when divided by `modulus`.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,6 +1,6 @@
 //! The mark: a durable time ahead of every snowflake ID that this server has issued.
 
-use super::time::{Millis, Monotonic, UnixTime};
+use crate::logic::time::{Millis, Monotonic, UnixTime};
 
 /// How far ahead of the clock the mark is put.
 pub const LEAD: Millis = 3000;

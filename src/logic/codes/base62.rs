@@ -1,6 +1,6 @@
 //! Base62 with the alphabet `0-9A-Za-z`, whose byte order is its numeric order.
 
-use super::error::{Error, Result};
+use crate::logic::error::{Error, Result};
 
 pub const MAX_WIDTH: usize = 255;
 const ALPHABET: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";

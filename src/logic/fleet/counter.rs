@@ -3,10 +3,10 @@
 //! Invariant: no value above `highest` was ever granted. `value` alone does not promise that, since
 //! the row may still owe a skip for history that the database has lost.
 
-use super::block::{Block, Steps};
 use super::history::RESTORE_SKIP;
 use super::record::{Record, Skips};
-use super::time::Lsn;
+use crate::logic::draw::block::{Block, Steps};
+use crate::logic::time::Lsn;
 
 /// What a switchover skips, in blocks of the size last used.
 const SWITCHOVER_BLOCKS: i64 = 4;

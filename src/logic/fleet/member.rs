@@ -6,17 +6,17 @@
 //!
 //! A renewal travels in a batch of its own, ahead of all other work, so no request can hold it up.
 
-use super::error::{Error, Failure, QUERY_CANCELED};
-use super::layout::Layout;
 use super::lease::{Claim, Entry, Lease};
-use super::mark;
 use super::memory::Memory;
-use super::name::{Name, clip};
 use super::protocol::{Cursor, Fact, Grant, Hello, Peer, Reply, Report, Request, TagFact, Welcome};
 use super::record::{FleetId, Term};
 use super::report::Pages;
-use super::slot::RETRY;
-use super::time::{Millis, Monotonic, UnixTime};
+use crate::logic::codes::layout::Layout;
+use crate::logic::draw::mark;
+use crate::logic::draw::slot::RETRY;
+use crate::logic::error::{Error, Failure, QUERY_CANCELED};
+use crate::logic::name::{Name, clip};
+use crate::logic::time::{Millis, Monotonic, UnixTime};
 use uuid::Uuid;
 
 pub const HEARTBEAT: Millis = 1000;

@@ -4,9 +4,9 @@
 //! ago. So the members together can put a restored allocator right, its own draws included.
 
 use super::lease::Entry;
-use super::opaque::OpaqueKey;
 use super::protocol::{Fact, KnownMember, TagFact};
 use super::record::{FleetId, Term};
+use crate::logic::codes::opaque::OpaqueKey;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use uuid::Uuid;

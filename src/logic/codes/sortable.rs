@@ -1,9 +1,9 @@
 //! UUIDv7 and ULID. Both hold 48 bits of time, a 20-bit counter that keeps them in order, and
 //! then random bits that are fresh for each ID, so that one does not give away the next.
 
-use super::error::{Error, Result};
-use super::time::UnixTime;
-use super::word::Word;
+use crate::logic::draw::word::Word;
+use crate::logic::error::{Error, Result};
+use crate::logic::time::UnixTime;
 use ulid::Ulid;
 use uuid::Uuid;
 

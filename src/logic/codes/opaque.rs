@@ -2,8 +2,8 @@
 //! Stored codes must decode for ever, so this mapping can never change.
 
 use super::base62::{self, Encoded};
-use super::error::{Error, Result};
 use super::ff1::{Direction, Permutation};
+use crate::logic::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 /// FF1 needs a domain of at least a million values, and 62³ is 238,328.

@@ -1,8 +1,8 @@
 //! The security label that marks a sequence or a schema as adopted. Dumps and `pg_upgrade` carry it,
 //! and it follows its object through a rename or a drop.
 
-use super::error::{Error, Result};
-use super::name;
+use crate::logic::error::{Error, Result};
+use crate::logic::name;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

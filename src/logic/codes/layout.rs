@@ -1,7 +1,7 @@
 //! How a snowflake ID is packed: milliseconds since the epoch, then the node, then the sequence.
 
-use super::error::{Error, Result};
-use super::time::{Millis, UnixTime};
+use crate::logic::error::{Error, Result};
+use crate::logic::time::{Millis, UnixTime};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 

@@ -4,13 +4,13 @@
 //! whatever stands between the two, no request reaches another fleet or an overtaken allocator
 //! unnoticed. The allocator may stop early, and the requests that it leaves unanswered did nothing.
 
-use super::block::{Block, Steps};
-use super::error::Failure;
 use super::lease::{Claim, Entry, Lease};
-use super::name::Name;
-use super::opaque::OpaqueKey;
 use super::record::{FleetId, Term};
-use super::time::{Lsn, Millis, UnixTime};
+use crate::logic::codes::opaque::OpaqueKey;
+use crate::logic::draw::block::{Block, Steps};
+use crate::logic::error::Failure;
+use crate::logic::name::Name;
+use crate::logic::time::{Lsn, Millis, UnixTime};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 

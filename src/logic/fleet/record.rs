@@ -5,9 +5,9 @@
 //! costs one write however many tags there are, and any copy of the two tables still owes it.
 
 use super::history::{Event, Kind, RESTORE_SKIP};
-use super::layout::Layout;
-use super::mark::Stamped;
-use super::time::Millis;
+use crate::logic::codes::layout::Layout;
+use crate::logic::draw::mark::Stamped;
+use crate::logic::time::Millis;
 use serde::{Deserialize, Serialize};
 
 /// Random, and carried by every copy of the fleet's allocator. Its upper half is drawn with the

@@ -1,9 +1,9 @@
 //! The snowflake generator: one word holds the last ID, and only ever rises.
 
-use super::layout::{Layout, Parts};
 use super::pick::Residue;
-use super::time::{Millis, Monotonic, UnixTime};
 use super::word::Word;
+use crate::logic::codes::layout::{Layout, Parts};
+use crate::logic::time::{Millis, Monotonic, UnixTime};
 use std::sync::atomic::AtomicU64;
 
 /// How far a burst may run ahead before the monotonic clock paces it.

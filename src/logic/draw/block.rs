@@ -1,7 +1,7 @@
 //! Blocks of a segment, and how large the next one should be.
 
-use super::error::{Error, Result};
-use super::time::Millis;
+use crate::logic::error::{Error, Result};
+use crate::logic::time::Millis;
 use serde::{Deserialize, Serialize};
 
 /// Leaves three quarters of a window's offset for callers that overshoot the block.

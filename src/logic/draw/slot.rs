@@ -3,11 +3,11 @@
 //! Invariant: the values that a slot serves only rise, and each was durably granted first.
 
 use super::block::{self, Block};
-use super::name::{self, Name};
 use super::pick::Pick;
-use super::protocol::{Grant, Request};
-use super::time::{Lsn, Millis, Monotonic};
 use super::window::{Taken, Window};
+use crate::logic::fleet::protocol::{Grant, Request};
+use crate::logic::name::{self, Name};
+use crate::logic::time::{Lsn, Millis, Monotonic};
 
 /// A slot is not evicted this soon after a caller waited on it, or the caller might never be served.
 const AWAITED_FOR: Millis = 500;

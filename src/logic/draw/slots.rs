@@ -3,8 +3,8 @@
 
 use super::block::Block;
 use super::slot::{Buffer, Slot, SlotKey};
-use super::time::Monotonic;
 use super::window::Window;
+use crate::logic::time::Monotonic;
 use foldhash::fast::FixedState;
 use std::hash::BuildHasher;
 

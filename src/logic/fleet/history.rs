@@ -5,9 +5,9 @@
 //! primary, or an `Event`. The event is saved before any ID is issued, so a restart loses no skip.
 //! Each database then settles its own record against it (see `record`).
 
-use super::mark::{self, Stamped};
-use super::snowflake::BURST;
-use super::time::{Lsn, Millis, UnixTime};
+use crate::logic::draw::mark::{self, Stamped};
+use crate::logic::draw::snowflake::BURST;
+use crate::logic::time::{Lsn, Millis, UnixTime};
 use serde::{Deserialize, Serialize};
 
 /// A promotion this soon after a replayed shutdown checkpoint is a switchover.

@@ -1,7 +1,7 @@
 //! Reads `idgen.epoch`. PostgreSQL's own parser will not do: its result depends on `DateStyle`
 //! and `TimeZone`, and it accepts `today`.
 
-use super::time::UnixTime;
+use crate::logic::time::UnixTime;
 use jiff::civil::{Date, DateTime};
 use jiff::{Timestamp, ZonedDateTime, tz};
 

@@ -3,7 +3,7 @@
 //! Each is carried out at most once. Only its caller can post it again, so nothing is resent once nobody waits.
 //! Messages are opaque bytes here, because this runs under a lock.
 
-use super::time::Monotonic;
+use crate::logic::time::Monotonic;
 use arrayvec::ArrayVec;
 
 const PLACES: usize = 8;
