@@ -3,65 +3,45 @@
 use crate::logic::draw::block::Steps;
 use crate::logic::error::Result;
 use crate::logic::fleet::counter::CounterRow;
-use crate::logic::fleet::protocol::TagFact;
-use crate::logic::fleet::record::Record;
+use crate::logic::fleet::store::Line;
 use crate::logic::name;
 use crate::logic::time::Lsn;
 use crate::pg::spi;
 use std::ops::Range;
 
-/// A tag, a scope or a tombstone.
-pub struct Listed {
-    pub tag: String,
-    pub steps: Option<Steps>,
-    pub row: Option<CounterRow>,
-}
-
-impl Listed {
-    /// From the name, the two steps, an old sequence's value and the counter's row.
-    fn from_row(row: &mut spi::Row) -> Listed {
-        let (tag, step, max_step, legacy): (String, _, _, Option<i64>) = (row.get(), row.get(), row.get(), row.get());
-        // Skips the tag at the start of `c.*`.
-        row.get::<Option<String>>();
-        let columns: Option<Vec<i64>> = (0..CounterRow::COLUMNS).map(|_| row.get::<Option<i64>>()).collect();
-        let row = columns.and_then(|columns| columns.try_into().ok()).map(CounterRow::from_columns);
-        let steps = Option::zip(step, max_step).map(|(step, max_step)| Steps { step, max_step });
-        let steps = if name::split(&tag).is_some() { steps.map(Steps::of_scope) } else { steps };
-        Listed { tag, steps, row: row.or(legacy.map(|value| CounterRow { value, ..CounterRow::default() })) }
-    }
-
-    pub fn is_live(&self, record: &Record) -> bool {
-        self.row.is_some_and(|row| row.is_live(record))
-    }
-
-    pub fn fact(&self, record: &Record) -> TagFact {
-        let row = self.row.unwrap_or_default();
-        let highest = self.steps.filter(|_| self.row.is_some()).map_or(row.value, |steps| row.highest(steps, record));
-        TagFact { highest, cut: row.cut, floor: row.floor, steps: self.steps }
-    }
+/// From the name, the two steps, an old sequence's value and the counter's row.
+fn line(row: &mut spi::Row) -> Line {
+    let (name, step, max_step, legacy): (String, _, _, Option<i64>) = (row.get(), row.get(), row.get(), row.get());
+    // Skips the tag at the start of `c.*`.
+    row.get::<Option<String>>();
+    let columns: Option<Vec<i64>> = (0..CounterRow::COLUMNS).map(|_| row.get::<Option<i64>>()).collect();
+    let row = columns.and_then(|columns| columns.try_into().ok()).map(CounterRow::from_columns);
+    let steps = Option::zip(step, max_step).map(|(step, max_step)| Steps { step, max_step });
+    let steps = if name::split(&name).is_some() { steps.map(Steps::of_scope) } else { steps };
+    Line { name, steps, row: row.or(legacy.map(|value| CounterRow { value, ..CounterRow::default() })) }
 }
 
 /// The next tags in order.
-pub fn tags(after: &str, limit: i64) -> Result<Vec<Listed>> {
+pub fn tags(after: &str, limit: i64) -> Result<Vec<Line>> {
     let sql = "
         SELECT s.tag, step, max_step, CASE WHEN c.value IS NULL THEN (SELECT value FROM idgen.read_counter(counter) WHERE is_set) END, c.*
         FROM (SELECT * FROM idgen.segments WHERE tag > $1 ORDER BY tag LIMIT $2) s
         LEFT JOIN LATERAL (SELECT * FROM idgen.counters WHERE tag = s.tag LIMIT 1) c ON true
         ORDER BY s.tag";
-    spi::read(sql, &[&after, &limit], Listed::from_row)
+    spi::read(sql, &[&after, &limit], line)
 }
 
 /// The next scopes in order, of any tag.
-pub fn scopes(after: &str, limit: i64) -> Result<Vec<Listed>> {
+pub fn scopes(after: &str, limit: i64) -> Result<Vec<Line>> {
     let sql = r"
         SELECT c.tag, step, max_step, NULL::bigint, c.*
         FROM idgen.counters c, LATERAL (SELECT * FROM idgen.segments WHERE tag = split_part(c.tag, E'\x1f', 1) LIMIT 1) s
         WHERE c.tag > $1 AND strpos(c.tag, E'\x1f') > 0 ORDER BY c.tag LIMIT $2";
-    spi::read(sql, &[&after, &limit], Listed::from_row)
+    spi::read(sql, &[&after, &limit], line)
 }
 
 /// The counters in some blocks of the table that have changed since a position and a transaction.
-pub fn changed(blocks: Range<u32>, position: Lsn, transaction: Option<u32>) -> Result<Vec<Listed>> {
+pub fn changed(blocks: Range<u32>, position: Lsn, transaction: Option<u32>) -> Result<Vec<Line>> {
     let sql = r"
         SELECT c.tag, step, max_step, NULL::bigint, c.*
         FROM idgen.counters c
@@ -69,5 +49,5 @@ pub fn changed(blocks: Range<u32>, position: Lsn, transaction: Option<u32>) -> R
         WHERE c.ctid >= format('(%s,0)', $1)::tid AND c.ctid < format('(%s,0)', $2)::tid
           AND (moved >= $3 OR idgen.is_since(c.xmin, $4) OR idgen.is_since(s.xmin, $4))";
     let (first, end) = (i64::from(blocks.start), i64::from(blocks.end));
-    spi::read(sql, &[&first, &end, &(position.0 as i64), &transaction.map(i64::from)], Listed::from_row)
+    spi::read(sql, &[&first, &end, &(position.0 as i64), &transaction.map(i64::from)], line)
 }

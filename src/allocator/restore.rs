@@ -3,9 +3,10 @@
 //! The database may be in use meanwhile, and the tables may come in any order, so a row that
 //! meets one of ours is merged with it. None of this needs the preload.
 
-use super::counter::Counter;
-use super::{keys, record, tags};
+use super::store::{self, Postgres};
+use super::{keys, record};
 use crate::logic::error::Result;
+use crate::logic::fleet::allocator::counter::Counter;
 use crate::logic::fleet::counter::{CounterRow, STALE};
 use crate::logic::fleet::record::{Hold, Record, Standing};
 use crate::logic::name::Name;
@@ -21,7 +22,7 @@ pub fn merge_record(restored: &Record) -> Result<()> {
 /// False if the tag has no counter here, so that the row has to be inserted.
 pub fn merge_counter(tag: Name, restored: CounterRow) -> Result<bool> {
     let record = record::peek()?.unwrap_or_default();
-    let Some(mut counter) = Counter::lock_row(tag, record)? else { return Ok(false) };
+    let Some(mut counter) = Counter::lock_row(&Postgres, tag, record)? else { return Ok(false) };
     // What the restored row owes is in the restored record, which may still be to come.
     counter.edit(|row| {
         row.paid.lost = row.paid.lost.min(restored.paid.lost);
@@ -47,7 +48,7 @@ pub fn note(has_members: bool) -> Result<()> {
         }
     })?;
     keys::invalidate();
-    tags::count_change_at_commit();
+    store::count_change_at_commit();
     // A member hands the rows over without waiting for their first use.
     xact::after_commit(|| {
         if let Some(shared) = memory::attached().filter(|shared| shared.link.membership().fleet.is_some()) {

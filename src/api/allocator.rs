@@ -1,6 +1,8 @@
 use super::Reported;
-use crate::allocator::{fleet, nodes, requests};
+use crate::allocator::service;
+use crate::allocator::store::Postgres;
 use crate::caller::route;
+use crate::logic::fleet::allocator::nodes;
 use crate::logic::fleet::protocol::to_json;
 use crate::pg::{process, text};
 use crate::shared::memory::shared;
@@ -9,14 +11,14 @@ use pgrx::pg_extern;
 #[pg_extern(sql = false)]
 fn serve(protocol: i32, request: &[u8]) -> Reported<Vec<u8>> {
     process::require_writable(c"idgen.serve()");
-    let reply = requests::serve(protocol, request)?;
+    let reply = service::serve(protocol, request)?;
     Ok(to_json(&reply).into_bytes())
 }
 
 #[pg_extern(sql = false)]
 fn confirm() -> Reported<()> {
     process::require_writable(c"idgen.confirm()");
-    requests::confirm()?;
+    service::confirm()?;
     Ok(())
 }
 
@@ -24,13 +26,13 @@ fn confirm() -> Reported<()> {
 fn unpin(node: i32) -> Reported<bool> {
     process::require_writable(c"idgen.unpin()");
     shared()?;
-    Ok(nodes::unpin(node as u32)?)
+    Ok(nodes::unpin(&Postgres, node as u32)?)
 }
 
 #[pg_extern(sql = false)]
 fn recover() -> Reported<Vec<String>> {
     process::require_writable(c"idgen.recover()");
-    Ok(fleet::recover()?.iter().map(|name| text::escape(name)).collect())
+    Ok(service::recover()?.iter().map(|name| text::escape(name)).collect())
 }
 
 #[pg_extern(sql = false)]

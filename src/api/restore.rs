@@ -1,9 +1,11 @@
 //! For the catalog's triggers and the extension's scripts.
 
 use super::{Reported, required};
-use crate::allocator::{counter, legacy, record, restore};
+use crate::allocator::store::Postgres;
+use crate::allocator::{legacy, record, restore};
 use crate::columns::adopt;
 use crate::logic::error::Result;
+use crate::logic::fleet::allocator::counter;
 use crate::logic::fleet::counter::CounterRow;
 use crate::logic::fleet::record::Record;
 use crate::pg::call::{self, Call, row_function};
@@ -23,7 +25,7 @@ fn is_replicated_write() -> bool {
 
 #[pg_extern(sql = false)]
 fn has_tag(tag: &[u8]) -> Reported<bool> {
-    Ok(counter::steps(&text::decode(tag))?.is_some())
+    Ok(counter::steps(&Postgres, &text::decode(tag))?.is_some())
 }
 
 row_function!(state_for_dump);

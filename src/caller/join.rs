@@ -47,8 +47,8 @@ pub fn join(shared: &'static Shared, fleet: FleetId, may_leave: Option<FleetId>)
             let mut after = Some(String::new());
             while let Some(last) = after {
                 let page = xact::with_scratch_memory(|| list(&last, TAGS_IN_A_PAGE))?;
-                after = page.last().map(|listed| listed.tag.clone());
-                send(shared, page.iter().map(|listed| Fact::Tag(listed.tag.clone(), listed.fact(&record))))?;
+                after = page.last().map(|listed| listed.name.clone());
+                send(shared, page.iter().map(|listed| Fact::Tag(listed.name.clone(), listed.fact(&record))))?;
             }
         }
         record::change(|record| record.has_unshared = false)?;

@@ -1,7 +1,7 @@
 //! Which database grants this one's ranges.
 
 use super::{join, mail};
-use crate::allocator::fleet;
+use crate::allocator::host;
 use crate::allocator::record::{self, Versions};
 use crate::logic::error::{Error, Result};
 use crate::logic::fleet::member::Membership;
@@ -75,7 +75,7 @@ pub fn find(wait: &Wait) -> Result<Route> {
 pub fn way(shared: &Shared, mode: Mode) -> Way {
     match mode.role {
         Role::Member => Way::Link,
-        _ if fleet::allocator_database(shared).is_some_and(|allocator| allocator != database::current()) => Way::Relay,
+        _ if host::allocator_database(shared).is_some_and(|allocator| allocator != database::current()) => Way::Relay,
         _ => Way::Own,
     }
 }

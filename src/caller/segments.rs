@@ -2,13 +2,14 @@
 
 use super::route::{self, Way};
 use super::{citus, mail, requests};
-use crate::allocator::counter::Counter;
-use crate::allocator::fleet;
+use crate::allocator::store::Postgres;
 use crate::logic::draw::pick::Pick;
 use crate::logic::draw::slot::{Buffer, Draw, SlotKey, Source};
 use crate::logic::draw::slots::Handle;
 use crate::logic::draw::window::Taken;
 use crate::logic::error::{Error, Result};
+use crate::logic::fleet::allocator::admission;
+use crate::logic::fleet::allocator::counter::Counter;
 use crate::logic::fleet::protocol::Reply;
 use crate::logic::name::Name;
 use crate::logic::time::{Lsn, ServerVersion};
@@ -140,8 +141,8 @@ fn refill(
     least: i64,
     needs: impl Fn(&Buffer) -> bool,
 ) -> Result<Option<Handle>> {
-    let restraint = fleet::restraint(shared, &fleet::admit()?, false)?;
-    let mut counter = Counter::lock(tag)?;
+    let restraint = admission::restraint(&Postgres, &admission::admit(&Postgres)?, false)?;
+    let mut counter = Counter::lock(&Postgres, tag)?;
     let (Some(handle), now) = (shared.tags.bind(counter.key(), version), clock::monotonic()) else { return Ok(None) };
     let wanted = shared
         .tags

@@ -2,10 +2,12 @@
 
 use super::join;
 use super::route::{self, Way};
-use crate::allocator::{fleet, listing, record};
+use crate::allocator::store::Postgres;
+use crate::allocator::{listing, record};
 use crate::logic::draw::block::Steps;
 use crate::logic::draw::slot::{SlotKey, Source, Statistics};
 use crate::logic::error::{Error, Failure, Result};
+use crate::logic::fleet::allocator::admission::{self, State};
 use crate::logic::fleet::record::{Record, Standing};
 use crate::logic::name::clip;
 use crate::logic::time::{Millis, UnixTime};
@@ -34,6 +36,7 @@ pub struct Status {
     mode: Role,
     in_recovery: bool,
     worker_running: bool,
+    state: Option<State>,
     fleet: Option<String>,
     waiting_for: Option<String>,
     node: Option<u32>,
@@ -73,6 +76,7 @@ pub fn server() -> Result<Status> {
         mode: mode.role,
         in_recovery: recovery::in_progress(),
         worker_running: shared.signals.worker().is_claimed(),
+        state: shared.server.history().and(record).map(|record| admission::state(&Postgres, &record)).transpose()?,
         fleet: own_fleet.or(shared.link.membership().fleet).map(|fleet| fleet.to_string()),
         waiting_for: waiting_for.map(|failure| text::readable(failure.explain())),
         node: lease.map(|lease| lease.node),
@@ -109,7 +113,7 @@ fn obstacle(shared: &Shared, record: Record) -> Result<Option<Failure>> {
     }
     if route::way(shared, mode) == Way::Own {
         let has_left = record.standing == Standing::Joined && mode.role == Role::Local && mode.pin.is_none();
-        return Ok(fleet::obstacle(shared, &record)?.or(has_left.then_some(Error::LeftFleet)).map(Into::into));
+        return Ok(admission::obstacle(&Postgres, &record)?.or(has_left.then_some(Error::LeftFleet)).map(Into::into));
     }
     let is_stranger =
         membership.fleet.is_some_and(|fleet| join::is_in_other_fleet(&record, fleet, membership.former_fleet));
@@ -163,9 +167,9 @@ pub fn tags() -> Result<Vec<Tag>> {
             } else {
                 Source::Allocator
             };
-            let cached = cached.get(&SlotKey { source, tag: clip(&listed.tag) }).copied().unwrap_or_default();
+            let cached = cached.get(&SlotKey { source, tag: clip(&listed.name) }).copied().unwrap_or_default();
             let max_id = listed.is_live(&record).then(|| listed.fact(&record).highest);
-            Tag::new(listed.tag, max_id, listed.steps, cached)
+            Tag::new(listed.name, max_id, listed.steps, cached)
         }));
     }
 }

@@ -1,6 +1,6 @@
 //! Takes away a database's labels with the extension, and with the last one, what idgen keeps outside any database.
 
-use crate::allocator::fleet;
+use crate::allocator::host;
 use crate::logic::time::Millis;
 use crate::pg::{database, label, origin, xact};
 use crate::shared::chores::Usage;
@@ -14,7 +14,7 @@ pub fn run() {
     label::remove_all();
     let Some(shared) = memory::attached() else { return };
     let here = database::current();
-    if fleet::allocator_database(shared) == Some(here) {
+    if host::allocator_database(shared) == Some(here) {
         origin::set_allocator_database(None);
         xact::after_commit(|| memory::if_attached(|shared| shared.server.set_allocator_database(None)));
     }

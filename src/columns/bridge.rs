@@ -6,12 +6,13 @@
 
 use super::sequences::{self, Sequence};
 use super::{generators, guards, inventory, restart};
-use crate::allocator::tags;
+use crate::allocator::store::Postgres;
 use crate::caller::{citus, segments, snowflakes};
 use crate::logic::columns::label::{Generator, SequenceLabel};
 use crate::logic::draw::block::Steps;
 use crate::logic::draw::pick::{Pick, Residue};
 use crate::logic::error::{Error, Result, literal};
+use crate::logic::fleet::allocator::tags;
 use crate::logic::fleet::record::Standing;
 use crate::logic::time::{CatalogVersion, Millis};
 use crate::pg::call::Memo;
@@ -186,7 +187,7 @@ pub fn with_tag<R>(generator: &Generator, attempt: impl Fn() -> Result<R>) -> Re
         return result;
     }
     if generators::standing()?.is_some_and(|standing| standing != Standing::Joined) {
-        tags::keep_counter(generators::name(tag))?;
+        tags::keep_counter(&Postgres, generators::name(tag))?;
     }
     guards::supply_tag(tag, Steps::default())?;
     attempt()

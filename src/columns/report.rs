@@ -3,13 +3,15 @@
 use super::inventory::{self, Column};
 use super::sequences::Sequence;
 use super::{generators, stored};
-use crate::allocator::{counter, record};
+use crate::allocator::record;
+use crate::allocator::store::Postgres;
 use crate::caller::route::{self, Way};
 use crate::logic::codes::layout::TICKS;
 use crate::logic::columns::label::Generator;
 use crate::logic::columns::shape::Source;
 use crate::logic::draw::slot::SlotKey;
 use crate::logic::error::Result;
+use crate::logic::fleet::store::Catalog;
 use crate::pg::{clock, process};
 use crate::settings;
 use crate::shared::memory::shared;
@@ -31,8 +33,8 @@ pub fn rows() -> Result<Vec<Row>> {
     let mut may_ask = !process::is_read_only() && shared.link.status().is_connected;
     let mut highest = |tag: &str| -> Result<Option<i64>> {
         if is_own {
-            let (row, record) = (counter::peek(tag)?, record::peek()?.unwrap_or_default());
-            return Ok(row.zip(counter::steps(tag)?).map(|(row, steps)| row.highest(steps, &record)));
+            let (row, record) = (Postgres.counter(tag)?, record::peek()?.unwrap_or_default());
+            return Ok(row.zip(Postgres.steps(tag)?).map(|(row, steps)| row.highest(steps, &record)));
         }
         let asked =
             may_ask.then(|| generators::describe(tag).inspect_err(|_| may_ask = false).ok()).flatten().flatten();

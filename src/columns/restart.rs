@@ -8,10 +8,13 @@ use super::generators::{self, SHORT_LEAD};
 use super::inventory;
 use super::sequences::Sequence;
 use super::stored::{self, Among};
-use crate::allocator::{counter, scopes, tags};
+use crate::allocator::store::Postgres;
+use crate::allocator::{scopes, service};
 use crate::logic::columns::label::Generator;
 use crate::logic::error::Result;
+use crate::logic::fleet::allocator::tags;
 use crate::logic::fleet::record::Standing;
+use crate::logic::fleet::store::Catalog;
 use crate::pg::lock::{self, Mode};
 use crate::pg::{report, xact};
 
@@ -50,7 +53,7 @@ fn lower(sequence: &Sequence, tag: &str, past: i64) -> Result<Option<&'static st
         return Ok(Some("other servers may hold its values"));
     }
     // Whoever calls `segment_next` takes no lock, and may keep its values anywhere.
-    if !counter::peek(tag)?.is_some_and(|row| row.is_for_sequence) {
+    if !Postgres.counter(tag)?.is_some_and(|row| row.is_for_sequence) {
         return Ok(Some("its tag was not made for it"));
     }
     let (columns, sequences) = inventory::of_tag(tag)?;
@@ -69,9 +72,9 @@ fn lower(sequence: &Sequence, tag: &str, past: i64) -> Result<Option<&'static st
             return Ok(Err("not all the keys of its tag can be read"));
         }
         let past = highest.map_or(past, |(key, _)| past.max(sequence.after(key))).max(0);
-        let is_needed = tags::next_value(generators::name(tag))? > past.saturating_add(1);
+        let is_needed = service::next_value(generators::name(tag))? > past.saturating_add(1);
         if is_needed {
-            tags::restart(generators::name(tag), past, may_roll_back)?;
+            tags::restart(&Postgres, generators::name(tag), past, may_roll_back)?;
         }
         Ok(Ok(is_needed))
     };

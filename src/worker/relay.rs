@@ -3,7 +3,7 @@
 //! The relay is a process in the allocator's database. It runs only while there are requests, so
 //! it does not keep that database from being dropped or copied.
 
-use crate::allocator::requests;
+use crate::allocator::service;
 use crate::logic::error::Failure;
 use crate::logic::fleet::protocol::Reply;
 use crate::logic::time::{Millis, Monotonic};
@@ -69,10 +69,10 @@ fn run() {
             process::wait_for_work(PAUSE, None);
             continue;
         }
-        let answer = |request| xact::try_transaction(|| requests::answer(request)).unwrap_or_else(Reply::failed);
+        let answer = |request| xact::try_transaction(|| service::answer(request)).unwrap_or_else(Reply::failed);
         let replies: Vec<_> = due.iter().map(|(_, request)| answer(request)).collect();
         // Callers wait for a synchronous standby as commits do, and can be cancelled meanwhile.
-        while let Err(error) = requests::confirm() {
+        while let Err(error) = service::confirm() {
             shared.link.note_welcome(Some(&Failure::from(error)));
         }
         if served(shared) != Some(database::current()) {

@@ -1,6 +1,7 @@
 //! Who is granted what: the allocator, its members, and what each concludes from its past.
 
 pub mod address;
+pub mod allocator;
 pub mod counter;
 pub mod history;
 pub mod lease;
@@ -9,3 +10,4 @@ pub mod memory;
 pub mod protocol;
 pub mod record;
 pub mod report;
+pub mod store;

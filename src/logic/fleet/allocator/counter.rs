@@ -7,81 +7,76 @@
 //! A scope has a row too, made at its first use and outside the caller's transaction. Its tag's row
 //! is locked first and for as long, so no scope is made or moved while the tag is being dropped.
 
-use super::{legacy, record};
 use crate::logic::draw::block::{Block, MAX_STEP, Steps};
-use crate::logic::draw::slot::{SlotKey, Source};
+use crate::logic::draw::slot::SlotKey;
 use crate::logic::error::{Error, Result};
 use crate::logic::fleet::counter::{CounterRow, Refusal, Restraint, UNHEARD_BLOCKS};
 use crate::logic::fleet::record::{Record, Standing};
+use crate::logic::fleet::store::Store;
 use crate::logic::name::{self, Name};
 use crate::logic::time::Lsn;
-use crate::pg::inplace::{LockedRow, Table};
-use crate::pg::{database, process, spi};
-use crate::shared::memory::{self, Shared};
 
-pub struct Counter {
-    locked: LockedRow<{ CounterRow::COLUMNS }>,
+pub struct Counter<'a, S: Store> {
+    store: &'a S,
+    lock: S::Lock,
     row: CounterRow,
     key: SlotKey,
     /// None for a tombstone.
     steps: Option<Steps>,
     record: Record,
     /// The tag of a scope.
-    _parent: Option<Box<Counter>>,
+    _parent: Option<Box<Self>>,
 }
 
-impl Counter {
+impl<'a, S: Store> Counter<'a, S> {
     /// Of a tag that exists, or of a scope of one.
-    pub fn lock(name: Name) -> Result<Counter> {
-        let record = record::load()?;
+    pub fn lock(store: &'a S, name: Name) -> Result<Self> {
+        let record = store.record()?;
         match name::split(&name) {
             // 0.1.0 allowed the separator in a tag.
-            Some((tag, _)) if tag_steps(&name)?.is_none() => {
-                Counter::lock_tag(name::clip(tag), record)?.lock_scope(name)
+            Some((tag, _)) if store.steps(&name)?.is_none() => {
+                Counter::lock_tag(store, name::clip(tag), record)?.lock_scope(name)
             }
-            _ => Counter::lock_tag(name, record),
+            _ => Counter::lock_tag(store, name, record),
         }
     }
 
-    fn lock_scope(self, name: Name) -> Result<Counter> {
+    fn lock_scope(self, name: Name) -> Result<Self> {
+        let store = self.store;
         loop {
-            if let Some(scope) = Counter::lock_row(name, self.record)? {
+            if let Some(scope) = Counter::lock_row(store, name, self.record)? {
                 return Ok(Counter { _parent: Some(Box::new(self)), ..scope });
             }
             self.check_live()?;
-            let row = CounterRow::new(self.row.floor, &self.record, process::random());
-            Table::write(c"counters")?.insert_frozen(&name, row.to_columns());
+            let row = CounterRow::new(self.row.floor, &self.record, store.random() as _);
+            store.supply_counter(&name, row)?;
         }
     }
 
-    fn lock_tag(tag: Name, record: Record) -> Result<Counter> {
+    fn lock_tag(store: &'a S, tag: Name, record: Record) -> Result<Self> {
         loop {
-            match Counter::lock_row(tag, record)? {
+            match Counter::lock_row(store, tag, record)? {
                 Some(counter) if counter.steps.is_some() => return Ok(counter),
-                None if steps(&tag)?.is_some() => {
-                    // Logical replication, or a partial restore, may have brought the tag alone.
-                    if !legacy::import(&tag, false)? {
-                        return Err(Error::StaleCounter(tag.to_string()));
-                    }
-                }
+                // Logical replication, or a partial restore, may have brought the tag alone.
+                None if store.steps(&tag)?.is_some() => return Err(Error::StaleCounter(tag.to_string())),
                 tombstone => {
                     drop(tombstone);
-                    return Err(unknown(tag, &record)?);
+                    return Err(unknown(store, tag, &record)?);
                 }
             }
         }
     }
 
     /// Of a tag or a tombstone. It waits for a transaction that is dropping the tag.
-    pub fn lock_row(tag: Name, record: Record) -> Result<Option<Counter>> {
-        let table = Table::write(c"counters")?;
-        table.check_not_rewritten()?;
-        let oid = table.oid();
-        let Some((locked, columns)) = table.lock(&tag) else { return Ok(None) };
-        let (row, steps) = (CounterRow::from_columns(columns), steps(&tag)?);
-        let source = Source::Counter { database: database::current(), table: oid, incarnation: row.incarnation };
+    pub fn lock_row(store: &'a S, tag: Name, record: Record) -> Result<Option<Self>> {
+        let Some((lock, row, source)) = store.lock_counter(&tag)? else { return Ok(None) };
+        let steps = steps(store, &tag)?;
         let row = steps.map_or(row, |steps| row.settled(steps, &record));
-        Ok(Some(Counter { locked, row, key: SlotKey { source, tag }, steps, record, _parent: None }))
+        Ok(Some(Counter { store, lock, row, key: SlotKey { source, tag }, steps, record, _parent: None }))
+    }
+
+    pub fn into_lock(self) -> S::Lock {
+        self.lock
     }
 
     pub fn key(&self) -> &SlotKey {
@@ -134,7 +129,7 @@ impl Counter {
         }
         let granted = self.row.grant(wanted, least, self.steps(), restraint);
         if granted.map_or_else(|refusal| refusal == Refusal::Unheard, |(row, _)| row.is_urgent(self.steps())) {
-            memory::shared()?.witnesses.hurry();
+            self.store.hurry();
         }
         let (row, block) = granted.map_err(|refusal| match refusal {
             Refusal::StandbysAway => Error::StandbysAway,
@@ -142,10 +137,10 @@ impl Counter {
             Refusal::Exhausted => Error::TagExhausted(tag()),
         })?;
         self.row = row;
-        Ok((block, self.store()))
+        Ok((block, self.save()))
     }
 
-    /// Takes effect with `store`, as do `revive` and `edit`.
+    /// Takes effect with `save`, as do `revive` and `edit`.
     pub fn raise(&mut self, past: i64) {
         self.row.value = self.row.value.max(past);
     }
@@ -163,56 +158,29 @@ impl Counter {
     pub fn cut(&mut self, past: i64) -> bool {
         self.raise(past);
         self.row.cut = self.row.cut.max(past);
-        self.store();
-        let Some(Shared { tags, witnesses, .. }) = memory::attached() else { return false };
-        witnesses.summon();
-        let is_shared = self.record.standing == Standing::Allocator;
-        let has_cut_shared = is_shared && tags.cut_at_allocator(self.key.tag, Some(past));
-        tags.with_key(&self.key, |buffer| buffer.cut(past)) == Some(true) || has_cut_shared
+        self.save();
+        self.store.cut_cached(&self.key, past)
     }
 
     /// Also writes down any skip that was owed.
-    pub fn store(&mut self) -> Lsn {
+    pub fn save(&mut self) -> Lsn {
         let row = self.row;
-        let position = self.locked.overwrite(|moved| CounterRow { moved, ..row }.to_columns());
-        if let Some(shared) = memory::attached() {
-            shared.wal.want(position);
-            shared.witnesses.count_change();
-        }
-        position
+        self.store.write_counter(&mut self.lock, |moved| CounterRow { moved, ..row })
     }
-}
-
-/// Reads without a lock.
-pub fn peek(tag: &str) -> Result<Option<CounterRow>> {
-    Ok(Table::read(c"counters")?.find(tag).map(CounterRow::from_columns))
-}
-
-/// Gives a tag that has no counter the one from its old sequence, or else `row`.
-pub fn supply(tag: &str, row: CounterRow) -> Result<()> {
-    if peek(tag)?.is_none() && !legacy::import(tag, false)? {
-        Table::write(c"counters")?.insert_frozen(tag, row.to_columns());
-    }
-    Ok(())
 }
 
 /// Of a tag or a scope. None if there is no such tag.
-pub fn steps(name: &str) -> Result<Option<Steps>> {
-    Ok(match (tag_steps(name)?, name::split(name)) {
-        (None, Some((tag, _))) => tag_steps(tag)?.map(Steps::of_scope),
+pub fn steps(store: &impl Store, name: &str) -> Result<Option<Steps>> {
+    Ok(match (store.steps(name)?, name::split(name)) {
+        (None, Some((tag, _))) => store.steps(tag)?.map(Steps::of_scope),
         (steps, _) => steps,
     })
 }
 
-fn tag_steps(tag: &str) -> Result<Option<Steps>> {
-    Ok(Table::read(c"segments")?.find(tag).map(|[step, max_step]| Steps { step, max_step }))
-}
-
-pub fn unknown(tag: Name, record: &Record) -> Result<Error> {
+pub fn unknown(store: &impl Store, tag: Name, record: &Record) -> Result<Error> {
     // A database that has left its fleet has none of the fleet's tags, and must not start them again.
     if record.standing == Standing::Joined {
         return Ok(Error::StaleCounter(tag.to_string()));
     }
-    let sql = "SELECT tag FROM idgen.segments WHERE idgen.fold(tag) = idgen.fold($1 COLLATE \"C\") LIMIT 1";
-    Ok(Error::UnknownTag { tag: tag.to_string(), similar: spi::read(sql, &[&tag], spi::Row::get)?.pop() })
+    Ok(Error::UnknownTag { tag: tag.to_string(), similar: store.similar_tag(&tag)? })
 }

@@ -1,17 +1,16 @@
 //! Takes in what members remember, and what joining databases hand over. Nothing here lowers anything.
 
 use super::counter::{self, Counter};
-use super::tags::{self, Asker, Inserted};
-use super::{keys, nodes, record, roster};
+use super::tags::Asker;
+use super::{nodes, roster};
 use crate::logic::draw::block::Steps;
 use crate::logic::error::{Error, Result};
 use crate::logic::fleet::counter::{CounterRow, STALE};
 use crate::logic::fleet::history::RESTORE_SKIP;
 use crate::logic::fleet::protocol::{Fact, Reply, Report, TagFact};
 use crate::logic::fleet::record::{Hold, Record};
+use crate::logic::fleet::store::{Inserted, Store};
 use crate::logic::name::{self, Name};
-use crate::pg::process;
-use crate::shared::memory::shared;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Origin {
@@ -33,29 +32,29 @@ enum Finding {
     Forgotten,
 }
 
-pub fn report(report: &Report) -> Result<Reply> {
+pub fn report(store: &impl Store, report: &Report) -> Result<Reply> {
     for fact in &report.facts {
         if let Fact::KeyName(name) = fact
-            && keys::find(&checked(name)?)?.is_none()
+            && store.key(&checked(name)?)?.is_none()
         {
             return Ok(Reply::SendSecrets);
         }
     }
-    let (shared, record) = (shared()?, record::load()?);
+    let record = store.record()?;
     let origin = if report.is_foreign { Origin::Foreign } else { Origin::Remembered };
     let members =
         report.facts.iter().filter_map(|fact| if let Fact::Member(member) = fact { Some(member) } else { None });
     let leases = report.facts.iter().filter_map(|fact| if let Fact::Lease(entry) = fact { Some(entry) } else { None });
-    let lacked_member = roster::put_back(&members.collect::<Vec<_>>())?;
-    let lacked_lease = nodes::put_back(&leases.collect::<Vec<_>>(), &record, report.is_foreign)?;
+    let lacked_member = roster::put_back(store, &members.collect::<Vec<_>>())?;
+    let lacked_lease = nodes::put_back(store, &leases.collect::<Vec<_>>(), &record, report.is_foreign)?;
     // Within one term the allocator loses nothing, so there even an absence shows a restore.
     let tolerated = if report.last_reported == record.term { Finding::Known } else { Finding::Absent };
     let mut has_forgotten = false;
     // The hold comes before the repair, so that a page that fails halfway cannot hide the sign.
     let mut judge = |finding: Finding| {
         if finding > tolerated && record.hold.is_none() && !std::mem::replace(&mut has_forgotten, true) {
-            pgrx::log!("idgen: member {} remembers grants that this allocator has forgotten", report.name);
-            record::change(|record| record.branch(Some(Hold::default()), process::random()))?;
+            store.log(&format!("member {} remembers grants that this allocator has forgotten", report.name));
+            store.change_record(|record| record.branch(Some(Hold::default()), store.random() as _))?;
         }
         Ok(())
     };
@@ -65,16 +64,17 @@ pub fn report(report: &Report) -> Result<Reply> {
         (false, false) => Finding::Known,
         _ => Finding::Absent,
     })?;
-    take_in(&report.facts, origin, &record, &mut judge)?;
-    roster::register(report, (report.is_last && report.term == record.term).then_some(shared.start))?;
+    take_in(store, &report.facts, origin, &record, &mut judge)?;
+    roster::register(store, report, (report.is_last && report.term == record.term).then_some(store.peer().start))?;
     Ok(Reply::Done(true))
 }
 
-pub fn hand_over(facts: &[Fact]) -> Result<()> {
-    take_in(facts, Origin::HandedOver, &record::load()?, &mut |_| Ok(()))
+pub fn hand_over(store: &impl Store, facts: &[Fact]) -> Result<()> {
+    take_in(store, facts, Origin::HandedOver, &store.record()?, &mut |_| Ok(()))
 }
 
 fn take_in(
+    store: &impl Store,
     facts: &[Fact],
     origin: Origin,
     record: &Record,
@@ -82,11 +82,11 @@ fn take_in(
 ) -> Result<()> {
     for fact in facts {
         match fact {
-            Fact::Key(name, key) if keys::find(&checked(name)?)?.is_none() => {
+            Fact::Key(name, key) if store.key(&checked(name)?)?.is_none() => {
                 judge(Finding::Absent)?;
-                keys::insert(name, key)?;
+                store.insert_key(name, key)?;
             }
-            Fact::Tag(tag, fact) => take_in_tag(checked(tag)?, *fact, origin, record, judge)?,
+            Fact::Tag(tag, fact) => take_in_tag(store, checked(tag)?, *fact, origin, record, judge)?,
             _ => {}
         }
     }
@@ -94,17 +94,18 @@ fn take_in(
 }
 
 fn take_in_tag(
+    store: &impl Store,
     tag: Name,
     fact: TagFact,
     origin: Origin,
     record: &Record,
     judge: &mut impl FnMut(Finding) -> Result<()>,
 ) -> Result<()> {
-    let known = counter::peek(&tag)?;
+    let known = store.counter(&tag)?;
     let steps = fact.steps.map(|steps| Steps::new(steps.step, steps.max_step)).transpose()?;
     // The skip that ends a recovery is counted in the backup's blocks, which may have been smaller.
     let has_grown = match steps.filter(|_| record.hold.is_some() && origin == Origin::Remembered) {
-        Some(steps) => counter::steps(&tag)?.is_some_and(|known| known.max_step < steps.max_step),
+        Some(steps) => counter::steps(store, &tag)?.is_some_and(|known| known.max_step < steps.max_step),
         None => false,
     };
     let is_covered = known.is_some_and(|row| row.is_live(record) && row.value >= fact.highest);
@@ -115,20 +116,20 @@ fn take_in_tag(
     let skipped = fact.highest.saturating_add(i64::from(RESTORE_SKIP) * steps.unwrap_or_default().max_step);
     let past =
         if origin == Origin::HandedOver || record.hold.is_some() && !has_grown { fact.highest } else { skipped }.max(0);
-    let row = CounterRow { floor: fact.floor.clamp(0, past), ..CounterRow::new(past, record, process::random()) };
+    let row = CounterRow { floor: fact.floor.clamp(0, past), ..CounterRow::new(past, record, store.random() as _) };
     let steps = steps.filter(|_| name::split(&tag).is_none());
     if known.is_none() {
         judge(Finding::Absent)?;
         if name::split(&tag).is_some() {
-            counter::supply(&tag, row)?;
+            store.supply_counter(&tag, row)?;
         }
-        let is_new = steps.map(|steps| tags::insert(tag, steps, row)).transpose()? == Some(Inserted::TagAndCounter);
+        let is_new = steps.map(|steps| store.insert_tag(tag, steps, row)).transpose()? == Some(Inserted::TagAndCounter);
         if is_new {
             return Ok(());
         }
-        counter::supply(&tag, CounterRow { value: 0, tenure: STALE, ..row })?;
+        store.supply_counter(&tag, CounterRow { value: 0, tenure: STALE, ..row })?;
     }
-    let Some(mut counter) = Counter::lock_row(tag, *record)? else { return Ok(()) };
+    let Some(mut counter) = Counter::lock_row(store, tag, *record)? else { return Ok(()) };
     let (is_behind, is_dropped) = (counter.highest() < fact.highest, counter.is_dropped());
     Asker::Member.check_move(&counter, fact.highest)?;
     counter.edit(|known| known.floor = known.floor.max(row.floor));
@@ -143,14 +144,14 @@ fn take_in_tag(
             (false, _) => counter.raise(past),
         }
         counter.revive();
-        counter.store();
+        counter.save();
     } else {
         // The newcomer holds these values already, so no member may serve them from its cache.
         counter.cut(past);
     }
     drop(counter);
     if let Some(steps) = steps.filter(|_| is_dropped && is_behind) {
-        tags::insert(tag, steps, row)?;
+        store.insert_tag(tag, steps, row)?;
     }
     Ok(())
 }

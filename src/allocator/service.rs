@@ -1,0 +1,71 @@
+//! Runs the allocator for other processes, and does the waiting that pure code cannot.
+
+use super::record;
+use super::store::Postgres;
+use crate::logic::error::{Error, Result};
+use crate::logic::fleet::allocator::counter::Counter;
+use crate::logic::fleet::allocator::{admission, requests};
+use crate::logic::fleet::protocol::{self, Reply, Request};
+use crate::logic::fleet::record::Standing;
+use crate::logic::name::Name;
+use crate::logic::time::Millis;
+use crate::pg::{wal, xact};
+use crate::settings;
+use crate::shared::memory::shared;
+use crate::shared::wait::Wait;
+
+/// No request may keep a member's others, and so its renewals, waiting for longer.
+const TIME_LIMIT: Millis = 2000;
+
+/// For a member's request, as it came over the wire.
+pub fn serve(version: i32, request: &[u8]) -> Result<Reply> {
+    if version != protocol::VERSION {
+        return Err(Error::Protocol { member: version, allocator: protocol::VERSION });
+    }
+    // The text is not quoted back, since it may hold a secret.
+    let request = serde_json::from_slice(request)
+        .map_err(|_| Error::malformed("request", "...", "it is not in this protocol"))?;
+    // A reload may have come since the hello, which is where a member learns the cause.
+    match admission::check_is_no_member(&Postgres) {
+        Err(error) if !matches!(request, Request::Hello(_)) => Ok(Reply::Later(error.into())),
+        _ => answer(&request),
+    }
+}
+
+/// For a request from another process.
+pub fn answer(request: &Request) -> Result<Reply> {
+    xact::with_time_limit(TIME_LIMIT, || requests::answer(&Postgres, request))
+}
+
+/// Returns once all that a reply may rest on is durable. Unlike a commit's own wait for a standby,
+/// this fails when it is cancelled. It covers earlier grants too, so while a synchronous standby is
+/// away not even a hello succeeds, and no more is granted in vain.
+pub fn confirm() -> Result<()> {
+    let shared = shared()?;
+    // Well within a member's own patience, so that it learns the cause.
+    Wait::new(shared).until_durable(wal::last_commit().max(shared.wal.wanted()), Some(settings::grant_timeout() / 4))
+}
+
+/// On the operator's word that whoever has not been heard from is gone. Returns their names.
+pub fn recover() -> Result<Vec<String>> {
+    let shared = shared()?;
+    let wait = Wait::new(shared);
+    wait.for_history()?;
+    // Members that are running get their moment to report, or to show that something is forgotten.
+    while record::load()?.standing == Standing::Allocator && shared.server.is_listening() {
+        wait.for_worker()?;
+    }
+    let retired = admission::recover(&Postgres)?;
+    while wait.for_history()?.is_unconfirmed {
+        wait.for_worker()?;
+    }
+    wait.until_durable(shared.wal.wanted(), None)?;
+    Ok(retired)
+}
+
+/// What a caller on this server would get.
+pub fn next_value(tag: Name) -> Result<i64> {
+    let counter = Counter::lock(&Postgres, tag)?;
+    let left = shared()?.tags.with_key(counter.key(), |buffer| buffer.statistics().values_left);
+    Ok((counter.highest() - left.unwrap_or(0)).saturating_add(1))
+}

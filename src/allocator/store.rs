@@ -1,0 +1,227 @@
+//! The catalog of the current database.
+
+use super::{keys, legacy, listing, nodes, record, roster, scopes};
+use crate::logic::codes::layout::Layout;
+use crate::logic::codes::opaque::OpaqueKey;
+use crate::logic::draw::block::Steps;
+use crate::logic::draw::slot::Source;
+use crate::logic::error::Result;
+use crate::logic::fleet::counter::CounterRow;
+use crate::logic::fleet::lease::Entry;
+use crate::logic::fleet::protocol::Horizon;
+use crate::logic::fleet::record::Record;
+use crate::logic::fleet::store::{Catalog, Inserted, Line, Listing, Registry};
+use crate::logic::name::{self, Name};
+use crate::logic::time::Lsn;
+use crate::pg::inplace::{LockedRow, Table};
+use crate::pg::spi::{self, Parameter};
+use crate::pg::{cache, database, label, wal, xact};
+use crate::shared::memory;
+use uuid::Uuid;
+
+const BLOCKS_IN_A_PAGE: u32 = 32;
+
+pub struct Postgres;
+
+impl Catalog for Postgres {
+    type Lock = LockedRow<{ CounterRow::COLUMNS }>;
+
+    fn record(&self) -> Result<Record> {
+        record::load()
+    }
+
+    fn peek_record(&self) -> Result<Option<Record>> {
+        record::peek()
+    }
+
+    fn change_record<R>(&self, edit: impl FnOnce(&mut Record) -> R) -> Result<R> {
+        record::change(edit)
+    }
+
+    fn keep_layout(&self, layout: Layout) -> Result<()> {
+        record::keep_layout(layout)
+    }
+
+    fn counter(&self, name: &str) -> Result<Option<CounterRow>> {
+        Ok(Table::read(c"counters")?.find(name).map(CounterRow::from_columns))
+    }
+
+    fn lock_counter(&self, name: &str) -> Result<Option<(Self::Lock, CounterRow, Source)>> {
+        let table = Table::write(c"counters")?;
+        table.check_not_rewritten()?;
+        let oid = table.oid();
+        let Some((lock, columns)) = table.lock(name) else {
+            return if self.steps(name)?.is_some() && legacy::import(name, false)? {
+                self.lock_counter(name)
+            } else {
+                Ok(None)
+            };
+        };
+        let row = CounterRow::from_columns(columns);
+        Ok(Some((
+            lock,
+            row,
+            Source::Counter { database: database::current(), table: oid, incarnation: row.incarnation },
+        )))
+    }
+
+    fn write_counter(&self, lock: &mut Self::Lock, row: impl FnOnce(Lsn) -> CounterRow) -> Lsn {
+        let position = lock.overwrite(|position| row(position).to_columns());
+        memory::if_attached(|shared| {
+            shared.wal.want(position);
+            shared.witnesses.count_change();
+        });
+        position
+    }
+
+    fn supply_counter(&self, name: &str, row: CounterRow) -> Result<()> {
+        if self.counter(name)?.is_none() && (name::split(name).is_some() || !legacy::import(name, false)?) {
+            Table::write(c"counters")?.insert_frozen(name, row.to_columns());
+        }
+        Ok(())
+    }
+
+    /// A page is a fixed number of blocks, so it takes as long at a million tags as at a hundred.
+    fn changed_counters(&self, since: Option<Horizon>, page: u32) -> Result<(Vec<Line>, bool)> {
+        let first = page.saturating_mul(BLOCKS_IN_A_PAGE);
+        let end = first.saturating_add(BLOCKS_IN_A_PAGE);
+        let lines = listing::changed(
+            first..end,
+            since.map_or(Lsn(0), |since| since.position),
+            since.map(|since| since.transaction),
+        )?;
+        let blocks: i64 =
+            spi::value("SELECT pg_relation_size('idgen.counters') / current_setting('block_size')::bigint", &[])?;
+        Ok((lines, i64::from(end) >= blocks))
+    }
+
+    fn steps(&self, tag: &str) -> Result<Option<Steps>> {
+        Ok(Table::read(c"segments")?.find(tag).map(|[step, max_step]| Steps { step, max_step }))
+    }
+
+    fn similar_tag(&self, tag: &str) -> Result<Option<String>> {
+        let sql = "SELECT tag FROM idgen.segments WHERE idgen.fold(tag) = idgen.fold($1 COLLATE \"C\") LIMIT 1";
+        Ok(spi::read(sql, &[&tag], spi::Row::get)?.pop())
+    }
+
+    fn insert_tag(&self, tag: Name, steps: Steps, row: CounterRow) -> Result<Inserted> {
+        let columns = row.to_columns();
+        let head: [&dyn Parameter; 3] = [&tag, &steps.step, &steps.max_step];
+        let parameters: Vec<_> =
+            head.into_iter().chain(columns.iter().map(|column| column as &dyn Parameter)).collect();
+        let sql = "
+            WITH segment AS (
+                INSERT INTO idgen.segments (tag, step, max_step) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING RETURNING tag
+            ), counter AS (
+                INSERT INTO idgen.counters
+                SELECT tag, $4, $5, $6, $7, greatest($8, (SELECT floor FROM idgen.floors WHERE tag = $1 AND shared)), $9, $10, $11, $12, $13, $14, $15
+                FROM segment ON CONFLICT DO NOTHING RETURNING tag
+            )
+            SELECT EXISTS (SELECT FROM segment), NOT EXISTS (SELECT FROM counter)";
+        count_change_at_commit();
+        cache::invalidate_on_rollback();
+        let (is_new, had_counter) = spi::write(sql, &parameters, |row| (row.get(), row.get()))?.remove(0);
+        Ok(match (is_new, had_counter) {
+            (false, _) => Inserted::Nothing,
+            (true, true) => Inserted::Tag,
+            (true, false) => Inserted::TagAndCounter,
+        })
+    }
+
+    fn lock_tag(&self, tag: Name) -> Result<()> {
+        count_change_at_commit();
+        spi::execute("SELECT FROM idgen.segments WHERE tag = $1 FOR UPDATE", &[&tag])
+    }
+
+    fn set_steps(&self, tag: Name, Steps { step, max_step }: Steps) -> Result<()> {
+        spi::execute("UPDATE idgen.segments SET step = $2, max_step = $3 WHERE tag = $1", &[&tag, &step, &max_step])
+    }
+
+    fn delete_tag(&self, tag: Name, lock: Self::Lock, keeps_counter: bool) -> Result<()> {
+        let sql = match keeps_counter {
+            true => "SELECT FROM idgen.counters WHERE tag = $1 FOR UPDATE",
+            false => "DELETE FROM idgen.counters WHERE tag = $1",
+        };
+        spi::execute(sql, &[&tag])?;
+        drop(lock);
+        spi::execute("DELETE FROM idgen.segments WHERE tag = $1 RETURNING idgen.drop_counter(counter)", &[&tag])
+    }
+
+    fn delete_scopes(&self, tag: Name) -> Result<()> {
+        scopes::delete(tag)
+    }
+
+    fn key(&self, name: &str) -> Result<Option<OpaqueKey>> {
+        keys::find(name)
+    }
+
+    fn keys(&self, since: Option<u32>) -> Result<Vec<(String, OpaqueKey)>> {
+        keys::list(since)
+    }
+
+    fn insert_key(&self, name: &str, key: &OpaqueKey) -> Result<bool> {
+        keys::insert(name, key)
+    }
+
+    fn lease(&self, node: u32) -> Result<Option<Entry>> {
+        nodes::find(node)
+    }
+
+    fn lease_of(&self, holder: Uuid) -> Result<Option<Entry>> {
+        nodes::held_by(holder)
+    }
+
+    fn leases(&self, since: Option<u32>) -> Result<Vec<Entry>> {
+        nodes::list(since)
+    }
+
+    fn save_lease(&self, entry: &Entry) -> Result<()> {
+        nodes::save(entry)
+    }
+
+    fn lock_lease(&self, node: u32) -> Result<()> {
+        spi::execute("SELECT FROM idgen.nodes WHERE node = $1 AND pinned FOR UPDATE", &[&node])
+    }
+
+    fn lock_registry(&self) -> Result<Option<Registry>> {
+        nodes::lock_registry()
+    }
+
+    fn save_registry(&self, registry: Registry) -> Result<()> {
+        nodes::save_registry(registry)
+    }
+
+    fn listing(&self, id: Uuid) -> Result<Option<Listing>> {
+        roster::find(id)
+    }
+
+    fn roster(&self, since: Option<u32>) -> Result<Vec<Listing>> {
+        roster::list(since)
+    }
+
+    fn save_listing(&self, listing: &Listing) -> Result<()> {
+        roster::save(listing)
+    }
+
+    fn count_listed(&self) -> Result<i64> {
+        spi::value("SELECT count(*) FROM idgen.roster WHERE revision % 2 = 0", &[])
+    }
+
+    fn position(&self) -> Result<(Lsn, u32)> {
+        let position = wal::insert_position();
+        let transaction: i64 = spi::value("SELECT pg_snapshot_xmin(pg_current_snapshot())::xid::text::bigint", &[])?;
+        Ok((position, transaction as u32))
+    }
+
+    fn flush_before_reply(&self) {
+        memory::if_attached(|shared| shared.wal.want(wal::write_noop()));
+    }
+
+    fn has_adopted_sequences(&self) -> bool {
+        label::any()
+    }
+}
+
+pub fn count_change_at_commit() {
+    xact::after_commit(|| memory::if_attached(|shared| shared.witnesses.count_change()));
+}
