@@ -93,7 +93,7 @@ pub struct Slot {
 }
 
 impl Slot {
-    pub(super) fn new(key: SlotKey, ticket: u64) -> Slot {
+    pub fn new(key: SlotKey, ticket: u64) -> Slot {
         let (want, never) = (Want::Nothing, Monotonic::default());
         Slot {
             key,
@@ -130,7 +130,7 @@ pub struct Buffer<'a> {
 }
 
 impl<'a> Buffer<'a> {
-    pub(super) fn new(slot: &'a mut Slot, window: &'a Window) -> Self {
+    pub fn new(slot: &'a mut Slot, window: &'a Window) -> Self {
         Buffer { slot, window }
     }
 

@@ -1,0 +1,317 @@
+//! Random schedules. A step chooses its server and its sizes from a seed of its own, so that it means
+//! much the same when others are left out.
+
+use super::moves::{Copy, MOST_SERVERS};
+use super::server::{Network, Server, Settings};
+use super::world::World;
+use crate::logic::draw::block::Steps;
+use crate::logic::fleet::allocator::admission;
+use crate::logic::fleet::protocol::Request;
+use crate::logic::fleet::record::Standing;
+use crate::logic::fleet::store::{Catalog, Host};
+use crate::logic::name::{Name, clip};
+use rand::seq::IndexedRandom;
+use rand::{RngExt, rngs::SmallRng};
+use std::rc::Rc;
+
+pub const TAGS: [&str; 2] = ["t", "u"];
+pub const COUNTERS: [&str; 4] = ["t", "t", "u", "t\x1fa"];
+/// Small, so that a little drawing goes beyond any skip.
+pub const STEPS: Steps = Steps { step: 10, max_step: 10 };
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Action {
+    Pass,
+    Draw,
+    Snowflake,
+    Heal,
+    FollowHint,
+    BackUp,
+    AddMember,
+    AddStandby,
+    // Faults.
+    Crash,
+    CrashLater,
+    Stop,
+    Restart,
+    Freeze,
+    Network(Network),
+    FillDisk,
+    FillFolder,
+    Skew,
+    // Moves.
+    Restore(Copy),
+    Clone(Copy),
+    Promote,
+    ResetWal,
+    Destroy,
+    Repoint,
+    PointAtItself,
+    Pin,
+    Advance,
+    Alter,
+    Drop,
+    Create,
+}
+
+/// Each with its weight.
+const EVERYDAY: [(Action, u32); 7] = [
+    (Action::Pass, 14),
+    (Action::Draw, 14),
+    (Action::Snowflake, 8),
+    (Action::Heal, 5),
+    (Action::FollowHint, 3),
+    (Action::BackUp, 4),
+    (Action::AddMember, 1),
+];
+
+const TROUBLE: [Action; 38] = {
+    use Action::*;
+    [
+        AddStandby,
+        Crash,
+        CrashLater,
+        Stop,
+        Restart,
+        Freeze,
+        FillDisk,
+        FillFolder,
+        Skew,
+        Network(self::Network::Cut),
+        Network(self::Network::LosesReplies),
+        Network(self::Network::Repeats),
+        Network(self::Network::DelaysRequests),
+        Network(self::Network::DelaysReplies),
+        Restore(Copy::BaseBackup),
+        Restore(Copy::PointInTime),
+        Restore(Copy::EndOfWal),
+        Restore(Copy::StandbyWithTarget),
+        Restore(Copy::Dump),
+        Restore(Copy::Snapshot),
+        Clone(Copy::BaseBackup),
+        Clone(Copy::PointInTime),
+        Clone(Copy::Dump),
+        Clone(Copy::Files),
+        Clone(Copy::Snapshot),
+        Promote,
+        Promote,
+        ResetWal,
+        Destroy,
+        Repoint,
+        PointAtItself,
+        Pin,
+        Advance,
+        Alter,
+        Drop,
+        Create,
+        Stop,
+        Network(self::Network::Cut),
+    ]
+};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Step {
+    pub action: Action,
+    pub seed: u64,
+}
+
+impl Step {
+    pub fn is_fault(self) -> bool {
+        !EVERYDAY.iter().any(|&(action, _)| action == self.action) && self.action != Action::AddStandby
+    }
+}
+
+/// Each schedule has only some kinds of trouble, so that rare combinations of those come up.
+pub fn generate(chance: &mut SmallRng, length: usize) -> Vec<Step> {
+    let (share, weight) =
+        (*[0.08, 0.08, 0.12, 0.12, 0.25, 1.0].choose(chance).unwrap(), *[15.0, 40.0].choose(chance).unwrap());
+    let mut trouble: Vec<_> = TROUBLE.into_iter().filter(|_| chance.random_bool(share)).collect();
+    if trouble.contains(&Action::Promote) {
+        trouble.push(Action::AddStandby);
+    }
+    if trouble.iter().any(|action| matches!(action, Action::Clone(_))) {
+        trouble.push(Action::Repoint);
+    }
+    let everyday = EVERYDAY.map(|(action, weight)| (action, f64::from(weight)));
+    let actions: Vec<_> =
+        trouble.iter().map(|&action| (action, weight / trouble.len() as f64)).chain(everyday).collect();
+    let members = vec![Action::AddMember; chance.random_range(0..3)].into_iter().chain([Action::Pass]);
+    let rest: Vec<_> = (0..length).map(|_| actions.choose_weighted(chance, |&(_, weight)| weight).unwrap().0).collect();
+    members.chain(rest).map(|action| Step { action, seed: chance.random() }).collect()
+}
+
+impl World {
+    fn choose<T: Clone>(&self, among: &[T]) -> Option<T> {
+        among.get(self.common.random() as usize % among.len().max(1)).cloned()
+    }
+
+    fn any(&self, is_fit: impl Fn(&Server) -> bool) -> Option<Rc<Server>> {
+        self.choose(&self.all().into_iter().filter(|server| is_fit(server)).collect::<Vec<_>>())
+    }
+
+    /// Returns what it did, or None if it does not apply just now.
+    pub fn take(&self, Step { action, seed }: Step) -> Option<String> {
+        self.common.reseed(seed);
+        let grants = |server: &Server| !server.is_standby() && admission::check_is_no_member(server).is_ok();
+        let has_room = self.all().len() < MOST_SERVERS;
+        let server = match action {
+            Action::Pass => {
+                let span = self.choose(&[100, 300, 1000, 1000, 3000, 3000, 10_000, 45_000, 200_000])?;
+                self.pass(span);
+                return Some(format!("{span} ms"));
+            }
+            Action::Restore(copy) => {
+                let backup = self.choose(&self.backups.borrow())?;
+                return self.restore(backup, copy, self.choose(&[false, true])?);
+            }
+            Action::AddMember => self.any(|server| has_room && grants(server))?,
+            Action::AddStandby => self.any(|server| has_room && server.is_awake())?,
+            Action::Clone(_) => self.any(|server| has_room && server.is_writable())?,
+            Action::Promote => self.any(Server::is_standby)?,
+            Action::Destroy => self.any(|server| !grants(server))?,
+            Action::Heal => self.any(|server| !server.is_running() || server.faults.get().is_any())?,
+            Action::Crash
+            | Action::CrashLater
+            | Action::Stop
+            | Action::Restart
+            | Action::Freeze
+            | Action::Network(_)
+            | Action::FillDisk
+            | Action::FillFolder
+            | Action::Skew => self.any(Server::is_running)?,
+            _ => self.any(Server::is_writable)?,
+        };
+        let outcome = self.act(action, &server);
+        self.all()
+            .iter()
+            .filter(|server| server.is_running() && server.run().wreck.is_some())
+            .for_each(|server| server.crash());
+        Some(format!("{} {}", server.name, outcome?))
+    }
+
+    /// Ends every fault, and has each server draw until it is past all that was issued.
+    pub fn settle(&self) {
+        self.common.reseed(0);
+        self.common.note(|| "The faults end.".into());
+        for server in self.all() {
+            server.faults.take();
+            self.boot(&server);
+        }
+        for _ in 0..3 {
+            self.pass(3000);
+            self.all().iter().filter(|server| server.is_writable()).for_each(|server| drop(self.follow_hint(server)));
+        }
+        for server in self.all().iter().filter(|server| server.is_writable()) {
+            self.draw_snowflake(server);
+            for counter in COUNTERS.map(clip) {
+                let highest = self.judge.borrow().highest(super::judge::Line::Counter(counter));
+                for _ in 0..200 {
+                    if !self.draw(server, counter, 300, 1)
+                        || server.run().buffer(counter).statistics().highest > highest
+                    {
+                        break;
+                    }
+                    self.pass(10);
+                }
+            }
+        }
+    }
+
+    fn act(&self, action: Action, server: &Rc<Server>) -> Option<String> {
+        let (tag, counter): (Name, Name) = (clip(self.choose(&TAGS)?), clip(self.choose(&COUNTERS)?));
+        let submit = |request: Request| Some(format!("{request:?}: {:?}", self.submit(server, request.clone())));
+        let settings = server.settings.get();
+        match action {
+            Action::Draw => {
+                let (length, runs) = self.choose(&[(1, 1), (5, 3), (10, 8), (100, 3), (300, 4), (300, 9)])?;
+                return Some(format!("{runs} x {length} of {counter:?}: {}", self.draw(server, counter, length, runs)));
+            }
+            Action::Snowflake => return Some(self.draw_snowflake(server).to_string()),
+            Action::Heal => {
+                server.faults.take();
+                self.boot(server);
+            }
+            Action::FollowHint => return self.follow_hint(server),
+            Action::BackUp => {
+                let backup = self.back_up(server);
+                self.backups.borrow_mut().push(backup);
+            }
+            Action::AddMember => return Some(format!("gets {}", self.add_empty(Some(server.number)).name)),
+            Action::AddStandby => return self.add_standby(server),
+            Action::Crash => server.crash(),
+            Action::CrashLater => server.set_fault(|faults| faults.fuse = Some(self.common.random() as u32 % 12)),
+            Action::Stop => self.stop(server),
+            Action::Restart => {
+                if self.choose(&[false, true])? {
+                    self.stop(server)
+                } else {
+                    server.crash()
+                }
+                self.stream(server);
+                server.boot();
+                self.stream(server);
+                self.keep_history(server);
+            }
+            Action::Freeze => server.set_fault(|faults| faults.is_frozen = true),
+            Action::Network(network) => server.set_fault(|faults| faults.network = network),
+            Action::FillDisk => server.set_fault(|faults| faults.is_disk_full = true),
+            Action::FillFolder => server.set_fault(|faults| faults.is_folder_full = true),
+            Action::Skew => {
+                let skew = self.choose(&[-3_600_000, -30_000, -4000, 4000, 30_000, 3_600_000])?;
+                server.set_fault(|faults| faults.skew = skew);
+                return Some(format!("by {skew} ms"));
+            }
+            Action::Clone(copy) => return self.clone_server(server, copy),
+            Action::Promote => return self.promote(server),
+            Action::ResetWal => self.reset_wal(server),
+            Action::Destroy => {
+                self.destroy(server);
+                self.judge.borrow_mut().saw_member_loss(self);
+            }
+            Action::Repoint => {
+                let to = self.any(|other| {
+                    !other.is_standby() && admission::check_is_no_member(other).is_ok() && other.number != server.number
+                })?;
+                if server.is_member() && !server.points_at_itself() {
+                    self.configure(server, Settings { allocator: Some(to.number), ..settings });
+                    return Some(format!("at {}", to.name));
+                }
+                return None;
+            }
+            Action::PointAtItself if !server.is_member() => {
+                self.configure(server, Settings { allocator: Some(server.number), ..settings })
+            }
+            Action::Pin => {
+                let pin = self.choose(&[None, Some(2), Some(9)])?;
+                // Nobody knows of a pin that a server with no members sets.
+                if !server.is_member() && server.count_listed() == Ok(0) {
+                    return None;
+                }
+                self.configure(server, Settings { pin, ..settings });
+                return Some(format!("to {pin:?}"));
+            }
+            Action::Advance => {
+                return submit(Request::Advance {
+                    tag: counter,
+                    past: self.common.elapsed.get() / 20 + self.choose(&[500, 5000, 50_000])?,
+                    may_revive: false,
+                });
+            }
+            Action::Alter => return submit(Request::Alter { tag, step: None, max_step: self.choose(&[10, 12, 40]) }),
+            Action::Drop if server.record().is_ok_and(|record| record.standing != Standing::Alone) => {
+                return submit(Request::Drop { tag });
+            }
+            Action::Create => {
+                return submit(Request::Create {
+                    tag,
+                    start: 1,
+                    steps: STEPS,
+                    if_not_exists: true,
+                    is_for_sequence: false,
+                });
+            }
+            _ => return None,
+        }
+        Some(String::new())
+    }
+}
