@@ -32,7 +32,8 @@ major=${pg_config:+$("$pg_config" --version | grep -oE '[0-9]+' | head -n 1)}
     features=(--no-default-features --features "pg$major")
     # The library, and a folder `extension` with the control file and the scripts.
     built=$PWD/target/pg$major
-    released=$built-0.1.0
+    # Each release's commit. Its library and its install script are built into $built-RELEASE.
+    declare -A releases=([0.1.0]=926ece4 [0.2.0]=f19dbf9)
 }
 
 export PGRX_PG_CONFIG_PATH=$pg_config

@@ -1,16 +1,24 @@
 #!/usr/bin/env bash
-# Builds the library of the release 0.1.0 from its own commit, for the tests of the upgrade.
+# Builds each release's library and install script from its own commit, for the tests of upgrades.
 . "$(dirname "$0")/env.sh"
 
-commit=926ece4
-if [[ -f $released/idgen.so ]] || ! git cat-file -e "$commit" 2>/dev/null; then
-    exit
-fi
-echo "Building idgen 0.1.0, to test the upgrade from it."
-source=$(mktemp -d)
-trap 'rm -rf "$source"' EXIT
-git archive "$commit" | tar -x -C "$source"
-# Under another name, since cargo gives every version of a library the same file.
-sed -i 's/^\[lib\]/&\nname = "released"/' "$source/Cargo.toml"
-cargo build --locked --release --manifest-path "$source/Cargo.toml" "${features[@]}" --target-dir target
-install -D target/release/libreleased.so "$released/idgen.so"
+sources=$(mktemp -d)
+trap 'rm -rf "$sources"' EXIT
+for release in "${!releases[@]}"; do
+    commit=${releases[$release]} source=$sources/$release folder=$built-$release script=idgen--$release.sql
+    if [[ -f $folder/$script ]] || ! git cat-file -e "$commit" 2>/dev/null; then
+        continue
+    fi
+    mkdir "$source"
+    git archive "$commit" | tar -x -C "$source"
+    if [[ ! -f $folder/idgen.so ]]; then
+        echo "Building idgen $release, to test the upgrade from it."
+        # Under another name, since cargo gives every version of a library the same file.
+        sed -i 's/^\[lib\]/&\nname = "released"/' "$source/Cargo.toml"
+        cargo build --locked --release --manifest-path "$source/Cargo.toml" --package idgen "${features[@]}" --target-dir target
+        install -D target/release/libreleased.so "$folder/idgen.so"
+    fi
+    # As build.sh joins it. It comes last, so a folder that has it is complete.
+    (cd "$source" && grep -oE 'sql/[a-z_]+\.sql' src/lib.rs | xargs cat) >"$source/$script"
+    install -m 644 "$source/$script" "$folder"
+done

@@ -35,6 +35,8 @@ if [[ $("$sandbox$bin/pg_config" --sharedir) != "$sandbox"/* ]]; then
 fi
 find "$sandbox" -type l \( -name 'idgen.*' -o -name 'idgen--*' \) -delete
 DESTDIR=$sandbox scripts/install.sh
-[[ ! -d $released ]] || cp -R --no-preserve=mode "$released" "$sandbox/0.1.0"
+for release in "${!releases[@]}"; do
+    [[ ! -f $built-$release/idgen--$release.sql ]] || cp -R --no-preserve=mode "$built-$release" "$sandbox/$release"
+done
 
 IDGEN_SANDBOX=$sandbox IDGEN_BINDIR=$sandbox$bin IDGEN_PG_CONFIG=$pg_config "$@"

@@ -44,7 +44,7 @@ fn subject(server: &Server, function: Function) -> (String, Subject<'_>) {
 
 pub fn run(server: &Server) {
     let [crowded, adopted] = [(); 2].map(|()| Server::start(&[LOCAL, SETTINGS]));
-    let old = Server::first_release(&[LOCAL, SETTINGS]);
+    let old = Server::released("0.1.0", &[LOCAL, SETTINGS]);
     [server, &adopted].into_iter().chain(&old).for_each(functions::prepare);
     functions::adopt(&adopted);
     crowded.sql(

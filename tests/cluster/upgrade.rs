@@ -10,7 +10,7 @@ const FACTS: &str =
     "SELECT opaque_encode('k', 1), (SELECT array_agg((tag, step, max_step) ORDER BY tag) FROM idgen.segments)";
 
 fn old(settings: &[&str]) -> Option<Server> {
-    Server::first_release(&[&[FAKE_CLOCK], settings].concat()).or_else(|| {
+    Server::released("0.1.0", &[&[FAKE_CLOCK], settings].concat()).or_else(|| {
         crate::skipped("this checkout lacks the commit of 0.1.0");
         None
     })

@@ -49,9 +49,16 @@ pub fn extension_folder() -> PathBuf {
     format!("{}{}/extension", variable("IDGEN_SANDBOX").display(), pg_config("--sharedir")).into()
 }
 
-/// The folder with the library of the release 0.1.0, if its commit was there to build it from.
-pub fn first_release() -> Option<PathBuf> {
-    Some(variable("IDGEN_SANDBOX").join("0.1.0")).filter(|folder| folder.exists())
+/// Makes a release installable, and returns the folder with its library. None if its commit was
+/// not there to build it from.
+pub fn release(version: &str) -> Option<PathBuf> {
+    let folder = Some(variable("IDGEN_SANDBOX").join(version)).filter(|folder| folder.exists())?;
+    let script = format!("idgen--{version}.sql");
+    // A link appears whole, however many tests ask at once.
+    if let Err(error) = std::os::unix::fs::symlink(folder.join(&script), extension_folder().join(&script)) {
+        assert_eq!(error.kind(), std::io::ErrorKind::AlreadyExists);
+    }
+    Some(folder)
 }
 
 pub fn has_extension(name: &str) -> bool {

@@ -62,17 +62,14 @@ impl Server {
         Server::start(&[&[pointing_at(allocator_port).as_str()], settings].concat())
     }
 
-    /// Running the real 0.1.0. None if its commit was not there to build it from.
-    pub fn first_release(settings: &[&str]) -> Option<Server> {
-        static SCRIPT: std::sync::Once = std::sync::Once::new();
-        let (library, name) = (sandbox::first_release()?, "idgen--0.1.0.sql");
-        SCRIPT.call_once(|| {
-            _ = fs::copy(sandbox::project().join("sql").join(name), sandbox::extension_folder().join(name)).unwrap()
-        });
+    /// Running a real release. None if its commit was not there to build it from.
+    pub fn released(version: &str, settings: &[&str]) -> Option<Server> {
+        let library = sandbox::release(version)?;
         let path = format!("dynamic_library_path = '{}:$libdir'", library.display());
         let mut server = Server::create(&sandbox::bindir(), &[&[path.as_str()], settings].concat());
         server.boot();
-        assert_eq!(server.sql("CREATE EXTENSION idgen VERSION '0.1.0'; SELECT idgen_status()->>'version'"), "0.1.0");
+        server.sql(&format!("CREATE EXTENSION idgen VERSION '{version}'"));
+        assert_eq!(server.sql("SELECT idgen_status()->>'version'"), version);
         Some(server)
     }
 
