@@ -36,6 +36,24 @@ impl Server {
         self.await_true("NOT pg_is_in_recovery()");
     }
 
+    /// Gives a base backup all the WAL that its stopped source has written since, as an archive would.
+    pub fn take_wal_of(&self, source: &Server) {
+        run(command("cp").arg("-a").arg(source.data().join("pg_wal")).arg(self.data()));
+    }
+
+    /// Throws away the WAL of a server that is not running.
+    pub fn reset_wal(&self) {
+        run(command("rm").arg("-f").arg(self.data().join("postmaster.pid")));
+        run(command(self.bindir.join("pg_resetwal")).arg("-f").arg(self.data()));
+    }
+
+    /// Gives a stopped server the files of another, which so come to run under its host and port.
+    pub fn replace_files_with(&self, other: &Server) {
+        std::fs::remove_dir_all(self.data()).unwrap();
+        run(command("cp").arg("-a").arg(other.data()).arg(self.data()));
+        self.configure(&[]);
+    }
+
     /// For a stopped standby of `publisher`. From PostgreSQL 17.
     pub fn convert_to_subscriber(&self, publisher: &Server) {
         let (folder, port) = (self.file(""), self.port.to_string());

@@ -17,6 +17,9 @@ pub enum Generator {
 /// Snowflakes, and the tag that `Server::local` creates.
 pub const BOTH: [Generator; 2] = [Generator::Snowflake, Generator::Segment("t")];
 
+/// The keys of the table `orders`.
+pub const ORDERS: Generator = Generator::Segment("orders");
+
 impl Generator {
     pub fn call(self) -> String {
         match self {
@@ -111,6 +114,32 @@ impl Ledger {
         for generator in BOTH {
             self.try_draw(session, server, generator, count).unwrap();
         }
+    }
+
+    /// Draws about `count` values, or as many as the server gives before it says to try later.
+    #[track_caller]
+    pub fn draw_until_refused(&self, server: &Server, generator: Generator, count: usize) {
+        let (mut session, order) = (server.connect(), fresh_order());
+        for _ in 0..count.div_ceil(100) {
+            if let Err(refusal) = self.try_draw(&mut session, order, generator, 100) {
+                refusal.says("53000");
+                return;
+            }
+        }
+    }
+
+    /// Inserts into `orders`, and records the keys.
+    pub fn try_insert(&self, session: &mut Session, count: usize) -> Result<(), Refusal> {
+        let asked = Instant::now();
+        let keys =
+            session.try_sql(&format!("INSERT INTO orders SELECT FROM generate_series(1, {count}) RETURNING id"))?;
+        self.record(ORDERS, fresh_order(), asked, keys.lines().map(|key| key.parse().unwrap()).collect());
+        Ok(())
+    }
+
+    pub fn highest(&self, generator: Generator) -> i64 {
+        let ledger = self.0.lock().unwrap();
+        ledger.get(&generator).into_iter().flatten().flat_map(|batch| &batch.ids).copied().max().unwrap_or(0)
     }
 
     pub fn count(&self) -> usize {

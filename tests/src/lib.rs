@@ -4,6 +4,7 @@
 pub mod campaign;
 pub mod copies;
 pub mod ledger;
+pub mod operator;
 pub mod proxy;
 pub mod sandbox;
 pub mod server;
@@ -11,6 +12,7 @@ pub mod session;
 pub mod writers;
 
 pub use ledger::{Generator, Ledger};
+pub use operator::Operator;
 pub use proxy::{Link, Proxy};
 pub use server::Server;
 pub use session::{Refusal, Session};

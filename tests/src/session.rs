@@ -24,11 +24,17 @@ impl Refusal {
     /// The statement that the hint says to run.
     #[track_caller]
     pub fn remedy(&self) -> &str {
+        let Some(statement) = self.statement() else { panic!("no statement in {:?}", self.0) };
+        statement
+    }
+
+    /// The same, for a hint that may have none.
+    pub fn statement(&self) -> Option<&str> {
         let found = ["run ", "Run ", "it with "]
             .iter()
             .filter_map(|word| self.0.rsplit_once(word)?.1.split_inclusive(';').next())
             .next();
-        found.filter(|statement| statement.ends_with(';')).unwrap_or_else(|| panic!("no statement in {:?}", self.0))
+        found.filter(|statement| statement.ends_with(';'))
     }
 
     #[track_caller]
