@@ -35,6 +35,7 @@ mod transactions;
 mod unheard;
 mod uninstall;
 mod upgrade;
+mod upgrade_from_0_2;
 
 /// Says so even when the test passes.
 #[allow(clippy::explicit_write, reason = "eprintln! is captured")]

@@ -5,7 +5,7 @@ use idgen_tests::sandbox::{PASSWORD, bindir, run};
 use idgen_tests::server::{FAKE_CLOCK, LOCAL, pointing_at};
 use idgen_tests::{Ledger, Link, Proxy, Server};
 
-const NEW_LIBRARY: &str = "dynamic_library_path = '$libdir'";
+pub const NEW_LIBRARY: &str = "dynamic_library_path = '$libdir'";
 const FACTS: &str =
     "SELECT opaque_encode('k', 1), (SELECT array_agg((tag, step, max_step) ORDER BY tag) FROM idgen.segments)";
 
@@ -16,7 +16,7 @@ fn old(settings: &[&str]) -> Option<Server> {
     })
 }
 
-fn add_roles(server: &Server) {
+pub fn add_roles(server: &Server) {
     server.sql(&format!("CREATE ROLE app; CREATE ROLE backup LOGIN PASSWORD '{}'", *PASSWORD));
 }
 
@@ -37,12 +37,12 @@ fn used() -> Option<(Server, Ledger)> {
     Some((server, ledger))
 }
 
-fn restart_on_the_new_library(server: &mut Server) {
+pub fn restart_on_the_new_library(server: &mut Server) {
     server.configure(&[NEW_LIBRARY]);
     server.restart();
 }
 
-fn update(server: &Server) {
+pub fn update(server: &Server) {
     server.sql(server.refusal("SELECT snowflake_next()").says("55000").remedy());
 }
 
