@@ -14,6 +14,8 @@ const MANY: usize = 50_000;
 enum Backup {
     /// From before the rows, and rolled forward.
     ToTheEndOfWal,
+    /// The same, by crash recovery and on the same timeline.
+    WithLaterWal,
     /// The rest are from after the rows.
     Base,
     Dump,
@@ -75,7 +77,7 @@ impl Shards {
 fn restore_both(kind: Backup, address: Address, database: &'static str) {
     let mut shards = Shards::start(database);
     let allocator_backup = shards.allocator.backup(&[]);
-    let early = matches!(kind, Backup::ToTheEndOfWal).then(|| shards.member.backup(&[]));
+    let early = matches!(kind, Backup::ToTheEndOfWal | Backup::WithLaterWal).then(|| shards.member.backup(&[]));
     shards.fill_member();
     shards.allocator.crash();
 
@@ -83,7 +85,9 @@ fn restore_both(kind: Backup, address: Address, database: &'static str) {
     let late = matches!(kind, Backup::Base).then(|| shards.member.backup(&[]));
     shards.member.crash();
     let mut copy = match kind {
-        Backup::ToTheEndOfWal => early.inspect(|early| early.take_wal_of(&shards.member)).unwrap(),
+        Backup::ToTheEndOfWal | Backup::WithLaterWal => {
+            early.inspect(|early| early.take_wal_of(&shards.member)).unwrap()
+        }
         Backup::Base => late.unwrap(),
         Backup::Dump => Server::create(&bindir(), &[&pointing_at(shards.address.port)]),
         Backup::ColdCopy => shards.member.cold_copy(),
@@ -123,6 +127,11 @@ fn a_member_that_is_rolled_forward_elsewhere_remembers_its_rows() {
 #[test]
 fn a_member_that_is_rolled_forward_remembers_the_rows_of_its_second_database() {
     restore_both(Backup::ToTheEndOfWal, Address::Same, "second");
+}
+
+#[test]
+fn a_members_backup_that_is_started_with_later_wal_remembers_its_rows() {
+    restore_both(Backup::WithLaterWal, Address::Same, "postgres");
 }
 
 #[test]
