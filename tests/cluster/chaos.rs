@@ -3,8 +3,8 @@ use std::time::Instant;
 
 #[test]
 fn a_short_campaign_finds_nothing() {
-    let Tally { faults, moves, ids } = campaign::run(1, Tally { faults: 36, moves: 15, ids: 1_000_000 });
-    assert!(faults >= 36 && moves >= 15 && ids >= 1_000_000);
+    let untried = campaign::run(1, Tally { faults: 43, moves: 22, ids: 1_000_000 }).untried;
+    assert!(untried.is_empty(), "the campaign is too short for {untried:?}");
 }
 
 fn check(batches: &[(u16, &[i64])]) {

@@ -8,7 +8,7 @@ fn main() {
     let (faults, moves, ids) = (argument(2).unwrap_or(1000), argument(3).unwrap_or(300), argument(4).unwrap_or(0));
     println!("Seed {seed}: running until there have been {faults} faults, {moves} of them operators' moves.");
     let started = std::time::Instant::now();
-    let Tally { faults, moves, ids } = campaign::run(seed, Tally { faults, moves, ids });
+    let Tally { faults, moves, ids } = campaign::run(seed, Tally { faults, moves, ids }).done;
     println!(
         "{faults} faults, {moves} of them moves, and {ids} IDs in {} s: no duplicate, no ID out of order, and recovery after each.",
         started.elapsed().as_secs()

@@ -1,5 +1,6 @@
 //! What machines do.
 
+use super::bursts;
 use super::fleet::{ALLOCATOR, Fleet, Node, PINNED};
 use crate::server::conninfo;
 use crate::{Link, Proxy};
@@ -100,8 +101,11 @@ impl Fault {
             Fault::Reload => {
                 server.reload(&[&format!("idgen.allocator = '{} keepalives_idle={round}'", conninfo(link.port))])
             }
-            // It may fail, since the link may be down.
-            Fault::Advance => drop(server.connect().try_sql("SELECT segment_advance('t', segment_next('t') + 20000)")),
+            // Both go further than a recovery skips. They may fail, since the link may be down.
+            Fault::Advance => {
+                drop(server.connect().try_sql("SELECT segment_advance('t', segment_next('t') + 20000000)"));
+                bursts::leap(server, &fleet.ledger);
+            }
             Fault::Clone => {
                 let (mut clone, link) = (server.backup(&[]), Proxy::to(link.port));
                 clone.boot();

@@ -1,5 +1,7 @@
 //! The servers of a campaign, their writers, and what must hold between two rounds.
 
+use super::bursts;
+use crate::operator::{is_at, retire_one};
 use crate::server::{FAKE_CLOCK, LAZY_WAL};
 use crate::{Generator, Ledger, Link, Proxy, Refusal, Server, Writers, until};
 use std::path::PathBuf;
@@ -81,16 +83,12 @@ impl Node {
             link,
         }
     }
-
-    /// As `idgen.members` ends it.
-    fn address(&self) -> String {
-        format!(":{}", self.server.port)
-    }
 }
 
 impl Fleet {
     pub fn start(seed: u64) -> Fleet {
         let (allocator, ledger) = (Server::local(&SETTINGS), Ledger::default());
+        allocator.sql(bursts::CREATE);
         allocator.sql("SELECT segment_alter('t', 1000, 50000), segment_create('small', 1, 100, 10000); CHECKPOINT");
         let mut nodes = Vec::new();
         for index in 1..=PINNED {
@@ -156,6 +154,10 @@ impl Fleet {
             );
         }
         self.await_service();
+        // It meets any value that this round forgot, and gives the next restore something to forget.
+        let round = self.schedule.len();
+        let (node, database) = (round % self.nodes.len(), DATABASES[round / self.nodes.len() % 2]);
+        bursts::burst(&self.nodes[node].server, database, &self.ledger);
         for clone in std::mem::take(&mut self.clones) {
             self.retire(clone);
         }
@@ -166,22 +168,10 @@ impl Fleet {
     pub fn await_service(&self) {
         let (since, all) = (Instant::now(), || self.nodes.iter().chain(&self.clones));
         until("every database issues IDs", || {
-            self.recover_if_the_missing_are_gone();
+            // The one thing that a hint leaves to an operator. Servers that have been dropped are gone for good.
+            retire_one(self.allocator().port, |name| !all().any(|node| is_at(name, node.server.port)));
             all().flat_map(|node| &node.writers).all(|writers| writers.has_served(since))
         });
-    }
-
-    /// The one thing that the hint leaves to an operator. Clones that have been dropped are gone for good.
-    fn recover_if_the_missing_are_gone(&self) {
-        let Ok(mut session) = crate::Session::open(self.allocator().port, "postgres", "postgres") else { return };
-        let missing = session.try_sql("SELECT name FROM idgen.members WHERE missing").unwrap_or_default();
-        let is_running = |name: &str| self.nodes.iter().chain(&self.clones).any(|node| name.ends_with(&node.address()));
-        if !missing.is_empty() && !missing.lines().any(is_running) {
-            let cause = Refusal(session.sql("SELECT idgen_status()->>'waiting_for'"));
-            if cause.0.contains("gone for good") {
-                drop(session.try_sql(cause.remedy()));
-            }
-        }
     }
 
     /// Returns how many IDs there were.

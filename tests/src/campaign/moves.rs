@@ -1,6 +1,7 @@
 //! What operators do. Where idgen refuses, they do what its hint says and nothing else.
 
 use super::fleet::{ALLOCATOR, Backups, DATABASES, Fleet, Node, PINNED, SETTINGS};
+use super::{bursts, compound};
 use crate::sandbox::{self, run};
 use crate::server::{LOCAL, conninfo, pointing_at};
 use crate::{Link, Proxy, Server, Session, until};
@@ -36,9 +37,20 @@ pub enum Move {
     Switchover,
     /// One standby is promoted and lost, and then another that never followed it.
     Siblings,
+    /// The allocator goes back to a backup, and a member is rolled forward to the end of its WAL.
+    RestoreBoth,
+    FailoverAfterCrash,
+    CascadedFailover,
+    MemberFailover,
+    /// A member's clone runs while the original is frozen past its lease.
+    CloneFrozen,
+    /// A tag is advanced by more than a recovery skips, and the allocator is restored.
+    AdvanceAndRestore,
+    /// The allocator and a member are stopped, and go on as copies of their files.
+    CopyBoth,
 }
 
-pub const ALL: [Move; 15] = [
+pub const ALL: [Move; 22] = [
     Move::Restore(Copy::BaseBackup),
     Move::Restore(Copy::PointInTime),
     Move::Restore(Copy::Dump),
@@ -54,6 +66,13 @@ pub const ALL: [Move; 15] = [
     Move::Switchover,
     Move::Switchover,
     Move::Siblings,
+    Move::RestoreBoth,
+    Move::FailoverAfterCrash,
+    Move::CascadedFailover,
+    Move::MemberFailover,
+    Move::CloneFrozen,
+    Move::AdvanceAndRestore,
+    Move::CopyBoth,
 ];
 
 /// Until its first member comes, the second database of a restored dump cannot know of the first.
@@ -100,6 +119,13 @@ impl Move {
                     std::thread::sleep(Duration::from_millis(1500));
                 }
             }
+            Move::RestoreBoth => compound::restore_both(fleet, member, rng),
+            Move::FailoverAfterCrash => compound::fail_over_after_a_crash(fleet),
+            Move::CascadedFailover => compound::promote_a_cascaded_standby(fleet),
+            Move::MemberFailover => compound::fail_a_member_over(fleet, member),
+            Move::CloneFrozen => compound::clone_a_frozen_member(fleet, rng),
+            Move::AdvanceAndRestore => compound::advance_and_restore(fleet, rng),
+            Move::CopyBoth => compound::copy_both_cold(fleet, member),
         }
         // The next restore is from now or from earlier.
         if fleet.backups.is_none() && rng.random() {
@@ -108,7 +134,7 @@ impl Move {
     }
 }
 
-fn back_up(server: &Server) -> Backups {
+pub fn back_up(server: &Server) -> Backups {
     let is_early = server.number("SELECT count(*) FROM pg_replication_origin WHERE roname ~ '^idgen_allocator'") == 0;
     let base = server.backup(&[]);
     let dumps = DATABASES.map(|database| {
@@ -130,7 +156,7 @@ fn restore_second(server: &Server, dump: &PathBuf) {
     run(server.client("pg_restore").args(["--exit-on-error", "--dbname", DATABASES[1]]).arg(dump));
 }
 
-fn start(fleet: &mut Fleet, copy: Copy, Backups { mut base, dumps, is_early }: Backups) -> Server {
+pub fn start(fleet: &mut Fleet, copy: Copy, Backups { mut base, dumps, is_early }: Backups) -> Server {
     if is_early {
         fleet.excuse(&BEFORE_THE_FIRST_MEMBER);
         fleet.excuse(&["base backup"]);
@@ -164,7 +190,7 @@ fn subscribe(subscriber: &Server, publisher: &Server) {
 }
 
 /// `server` takes the address of an allocator that has stopped. A member that is cut off stays so.
-fn take_over(fleet: &mut Fleet, server: Server, away: Option<usize>) {
+pub fn take_over(fleet: &mut Fleet, server: Server, away: Option<usize>) {
     let old = fleet.swap_allocator(server);
     fleet.retire(old);
     fleet.standby = None;
@@ -182,6 +208,7 @@ fn snapshot(fleet: &mut Fleet) {
     server.boot();
     fleet.await_service();
     assert_eq!(term(fleet), before, "a plain restart passed for a restore");
+    bursts::burst(fleet.allocator(), DATABASES[0], &fleet.ledger);
     // Members learn every second.
     std::thread::sleep(Duration::from_millis(1200));
     // Like any restored server, it gets new writers: under a new node number, its IDs need not rise.
@@ -255,7 +282,12 @@ fn restore_member(fleet: &mut Fleet, member: usize) {
     fleet.nodes[member].server.crash();
     backup.configure(&[&pointing_at(link.port)]);
     backup.boot();
-    let lost = std::mem::replace(&mut fleet.nodes[member], Node::new(backup, link, &fleet.ledger));
+    replace_member(fleet, member, backup, link);
+}
+
+/// `server` runs, and points at `link`.
+pub fn replace_member(fleet: &mut Fleet, member: usize, server: Server, link: Proxy) {
+    let lost = std::mem::replace(&mut fleet.nodes[member], Node::new(server, link, &fleet.ledger));
     fleet.retire(lost);
 }
 
