@@ -2,6 +2,8 @@
 
 use crate::logic::time::Lsn;
 use pgrx::pg_sys;
+use std::ffi::CStr;
+use std::sync::LazyLock;
 
 /// `SyncRepLock`, which is a macro. The tests of synchronous standbys run on every version.
 const SYNC_REP_LOCK: usize = 32;
@@ -44,8 +46,7 @@ pub fn flush(position: Lsn) -> Lsn {
     unsafe {
         pg_sys::XLogFlush(position.0);
         let flushed = pg_sys::GetFlushRecPtr(std::ptr::null_mut());
-        let standbys = pg_sys::SyncRepStandbyNames;
-        if pg_sys::max_wal_senders == 0 || standbys.is_null() || *standbys == 0 {
+        if pg_sys::max_wal_senders == 0 || !is_standby_required() {
             return Lsn(flushed);
         }
         let lock = pg_sys::MainLWLockArray.add(SYNC_REP_LOCK).cast();
@@ -54,6 +55,34 @@ pub fn flush(position: Lsn) -> Lsn {
         pg_sys::LWLockRelease(lock);
         Lsn(flushed.min(confirmed))
     }
+}
+
+/// A backend reloads only between statements, so commits go by a flag that the checkpointer
+/// publishes. That can lag too, as it does just after a start, so either one is enough.
+fn is_standby_required() -> bool {
+    static REQUIRED: LazyLock<u8> = LazyLock::new(|| required_bit(running_version()));
+    // SAFETY: the flag is the byte after `lsn` in every release, though its name differs. Commits
+    // read it without the lock too. The setting is null or a C string.
+    unsafe {
+        let flag = (&raw const (*pg_sys::WalSndCtl).lsn).add(1).cast::<u8>().read_volatile();
+        let names = pg_sys::SyncRepStandbyNames;
+        flag & *REQUIRED != 0 || (!names.is_null() && *names != 0)
+    }
+}
+
+/// The flag was a `bool`, until minor releases gave its lowest bit another meaning.
+fn required_bit(version: u32) -> u8 {
+    match version {
+        150_000..150_013 | 160_000..160_009 | 170_000..170_005 => 1,
+        _ => 2,
+    }
+}
+
+/// It may be another minor release than the one that this was built against.
+fn running_version() -> u32 {
+    // SAFETY: the setting always exists, and its text is read before any other is asked for.
+    let version = unsafe { CStr::from_ptr(pg_sys::GetConfigOption(c"server_version_num".as_ptr(), false, false)) };
+    version.to_string_lossy().parse().expect("a number")
 }
 
 /// How many physical standbys have flushed the WAL up to `position`.

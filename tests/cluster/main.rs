@@ -20,6 +20,7 @@ mod lost_wal;
 mod manual;
 mod migrations;
 mod moves;
+mod neighbours;
 mod outages;
 mod own_node;
 mod promotions;
