@@ -3,17 +3,25 @@
 //! Invariant: once `overwrite` or `insert_frozen` returns, no rollback takes the change back, and a
 //! crash keeps it if the WAL is flushed to the returned position. Every lock here ends with the
 //! value that holds it, not with the transaction, so no open transaction holds up another's grant.
+//! No read here takes a predicate lock, so none makes a SERIALIZABLE transaction fail.
 
-use super::{schema, text, wal};
+use super::bgworker::DatabaseWorker;
+use super::{clock, schema, text, wal, xact};
 use crate::logic::error::{Error, Result};
-use crate::logic::time::Lsn;
-use pgrx::pg_sys::{self, Datum, HeapTuple, LOCKMODE, Oid};
-use pgrx::{IntoDatum, PgList, PgTupleDesc};
-use std::ffi::{CStr, c_int};
-use std::ptr::null_mut;
+use crate::logic::time::{Lsn, Millis};
+use pgrx::pg_sys::{self, Datum, HeapTuple, LOCKMODE, Oid, TransactionId};
+use pgrx::{IntoDatum, PgList, PgTupleDesc, pg_guard};
+use std::ffi::{CStr, c_int, c_void};
 
 /// `InplaceUpdateTupleLock`, which pgrx does not bind.
 const TUPLE_LOCK: LOCKMODE = pg_sys::ExclusiveLock as LOCKMODE;
+
+/// A scan that has stopped at a row.
+struct Found {
+    scan: pg_sys::SysScanDesc,
+    tuple: HeapTuple,
+    buffer: pg_sys::Buffer,
+}
 
 pub struct Table {
     name: &'static CStr,
@@ -74,14 +82,14 @@ impl Table {
 
     /// The last `N` columns of the latest committed row, whatever the isolation level.
     pub fn find<const N: usize>(&self, key: &str) -> Option<[i64; N]> {
-        let mut key = equal_to(key);
-        // SAFETY: the tuple belongs to this relation, and is read before the scan ends.
+        // SAFETY: the tuple belongs to this relation, and its page is locked so that it is not half moved.
         unsafe {
-            let scan = pg_sys::systable_beginscan(self.relation, self.index, self.has_index(), null_mut(), 1, &mut key);
-            let tuple = pg_sys::systable_getnext(scan);
-            let row = (!tuple.is_null()).then(|| self.integers(tuple));
-            pg_sys::systable_endscan(scan);
-            row
+            let found = self.first(&mut [equal_to(key)])?;
+            pg_sys::LockBuffer(found.buffer, pg_sys::BUFFER_LOCK_SHARE as c_int);
+            let row = self.integers(found.tuple);
+            pg_sys::LockBuffer(found.buffer, pg_sys::BUFFER_LOCK_UNLOCK as c_int);
+            pg_sys::systable_endscan(found.scan);
+            Some(row)
         }
     }
 
@@ -91,20 +99,8 @@ impl Table {
             scan_key(low, pg_sys::BTGreaterStrategyNumber, pg_sys::F_TEXT_GT),
             scan_key(high, pg_sys::BTLessStrategyNumber, pg_sys::F_TEXT_LT),
         ];
-        // SAFETY: the relation is open, and both keys are for its first column.
-        unsafe {
-            let scan = pg_sys::systable_beginscan(
-                self.relation,
-                self.index,
-                self.has_index(),
-                null_mut(),
-                2,
-                keys.as_mut_ptr(),
-            );
-            let has_any = !pg_sys::systable_getnext(scan).is_null();
-            pg_sys::systable_endscan(scan);
-            has_any
-        }
+        // SAFETY: both keys are for the first column.
+        unsafe { self.first(&mut keys).map(|found| pg_sys::systable_endscan(found.scan)).is_some() }
     }
 
     /// Waits for any transaction that has deleted or locked the row, and holds nothing meanwhile.
@@ -112,11 +108,11 @@ impl Table {
         let key = equal_to(key);
         // SAFETY: the tuple lock is taken a second time, which never waits, so that it outlives the cancel.
         unsafe {
-            let (tuple, state) = self.begin(&key)?;
-            let mut address = (*tuple).t_self;
+            let found = self.begin(&key)?;
+            let (mut address, row) = ((*found.tuple).t_self, self.integers(found.tuple));
             pg_sys::LockTuple(self.relation, &mut address, TUPLE_LOCK);
-            pg_sys::systable_inplace_update_cancel(state);
-            let row = self.integers(tuple);
+            pg_sys::heap_inplace_unlock(self.relation, found.tuple, found.buffer);
+            pg_sys::systable_endscan(found.scan);
             Some((LockedRow { table: self, key, address }, row))
         }
     }
@@ -124,7 +120,7 @@ impl Table {
     /// Adds a row that belongs to no transaction, unless there is one with this key.
     pub fn insert_frozen<const N: usize>(&self, key: &str, row: [i64; N]) {
         let mut values: Vec<Datum> = text::encode(key).into_datum().into_iter().chain(row.map(Datum::from)).collect();
-        // SAFETY: the columns are checked against the values, and the page is changed under its lock.
+        // SAFETY: the columns are checked against the values, and the row that is kept is the new one.
         unsafe {
             assert_eq!(self.columns::<N>().len(), N + 1);
             let (class, oid) = (pg_sys::RelationRelationId, (*self.relation).rd_id);
@@ -132,44 +128,141 @@ impl Table {
             if self.find::<N>(key).is_none() {
                 let mut nulls = vec![false; N + 1];
                 let tuple = pg_sys::heap_form_tuple((*self.relation).rd_att, values.as_mut_ptr(), nulls.as_mut_ptr());
-                // Frozen last, so that a crash cannot leave a visible row that the index lacks.
+                // Kept last, so that a crash cannot leave a visible row that the index lacks.
                 pg_sys::CatalogTupleInsert(self.relation, tuple);
-                let (block, offset) = pgrx::itemptr::item_pointer_get_both((*tuple).t_self);
-                let buffer = pg_sys::ReadBuffer(self.relation, block);
-                pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_EXCLUSIVE as c_int);
-                let record = pg_sys::GenericXLogStart(self.relation);
-                let page = pg_sys::GenericXLogRegisterBuffer(record, buffer, 0);
-                let header = pg_sys::PageGetItem(page, pg_sys::PageGetItemId(page, offset));
-                (*header.cast::<pg_sys::HeapTupleHeaderData>()).t_infomask |= pg_sys::HEAP_XMIN_FROZEN as u16;
-                pg_sys::GenericXLogFinish(record);
-                pg_sys::UnlockReleaseBuffer(buffer);
+                self.keep((*tuple).t_self, self.author());
             }
             pg_sys::UnlockDatabaseObject(class, oid, 0, pg_sys::ExclusiveLock as LOCKMODE);
         }
     }
 
-    fn has_index(&self) -> bool {
-        self.index != Oid::INVALID
+    /// The committed transaction that a row just indexed should pass for the work of. None to freeze it.
+    ///
+    /// amcheck and a concurrent index build read the index and then the table, under one snapshot.
+    /// A frozen row that came in between would show in that snapshot, and seem to lack its entry.
+    /// Waiting for them would hold up grants, so the row borrows a transaction too new for them to see.
+    fn author(&self) -> Option<TransactionId> {
+        /// Most who hold an index let go of it sooner than a process starts.
+        const GRACE: Millis = 2;
+        /// After this, or with no room for a process, the grant matters more than the check.
+        const LIMIT: Millis = 1000;
+        const POLL_MICROSECONDS: std::ffi::c_long = 100;
+        let (first, began, mut helper) = (next_transaction(), clock::monotonic(), None::<DatabaseWorker>);
+        while self.may_be_under_check() {
+            let waited = clock::monotonic() - began;
+            let is_last_look = waited > LIMIT || helper.as_ref().is_some_and(DatabaseWorker::has_ended);
+            let author = committed_since(first);
+            if author.is_some() || is_last_look {
+                return author;
+            }
+            if helper.is_none() && waited >= GRACE {
+                helper = Some(DatabaseWorker::start("idgen commit", 0, commit_nothing)?);
+            }
+            pgrx::check_for_interrupts!();
+            // SAFETY: only sleeps.
+            unsafe { pg_sys::pg_usleep(POLL_MICROSECONDS) };
+        }
+        None
     }
 
+    /// If not, whoever checks an index later finds all that is in it now.
+    fn may_be_under_check(&self) -> bool {
+        // SAFETY: the relation is open, and the list is a copy.
+        let indexes = unsafe { PgList::<Oid>::from_pg(pg_sys::RelationGetIndexList(self.relation)) };
+        indexes.iter_oid().any(is_in_use)
+    }
+
+    /// Takes a row out of this transaction.
+    ///
     /// # Safety
-    /// The row's buffer stays locked until `state` is finished or cancelled.
-    unsafe fn begin(&self, key: &pg_sys::ScanKeyData) -> Option<(HeapTuple, *mut std::ffi::c_void)> {
-        let (mut tuple, mut state, has_index) = (null_mut(), null_mut(), self.has_index());
-        // SAFETY: the relation is open, and the key is for its first column.
+    /// This transaction must have just inserted the row.
+    unsafe fn keep(&self, address: pg_sys::ItemPointerData, author: Option<TransactionId>) {
+        let (block, offset) = pgrx::itemptr::item_pointer_get_both(address);
+        // SAFETY: the page is changed under its lock, and the setting has an entry for each kind of record.
         unsafe {
-            pg_sys::systable_inplace_update_begin(
+            // The check of a generic record does not mask a table's hint bits, which replay lacks.
+            // It passes over a page that is restored whole.
+            let is_checked = *pg_sys::wal_consistency_checking.add(pg_sys::RmgrIds::RM_GENERIC_ID as usize);
+            let flags = if is_checked { pg_sys::GENERIC_XLOG_FULL_IMAGE as c_int } else { 0 };
+            let buffer = pg_sys::ReadBuffer(self.relation, block);
+            pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_EXCLUSIVE as c_int);
+            let record = pg_sys::GenericXLogStart(self.relation);
+            let page = pg_sys::GenericXLogRegisterBuffer(record, buffer, flags);
+            let header: pg_sys::HeapTupleHeader = pg_sys::PageGetItem(page, pg_sys::PageGetItemId(page, offset)).cast();
+            match author {
+                Some(author) => (*header).t_choice.t_heap.t_xmin = author,
+                None => (*header).t_infomask |= pg_sys::HEAP_XMIN_FROZEN as u16,
+            }
+            pg_sys::GenericXLogFinish(record);
+            pg_sys::UnlockReleaseBuffer(buffer);
+        }
+    }
+
+    /// The first match that the latest commit, or this transaction, has left.
+    ///
+    /// A scan under an MVCC snapshot takes predicate locks. So this one is shown every version of a
+    /// row, and applies the snapshot itself.
+    ///
+    /// # Safety
+    /// The keys must be for the first column, and the caller must end the scan.
+    unsafe fn first(&self, keys: &mut [pg_sys::ScanKeyData]) -> Option<Found> {
+        // SAFETY: the relation is open, and its scans keep the current row's buffer pinned in their slot.
+        unsafe {
+            let snapshot = pg_sys::RegisterSnapshot(pg_sys::GetCatalogSnapshot((*self.relation).rd_id));
+            let scan = pg_sys::systable_beginscan(
                 self.relation,
                 self.index,
-                has_index,
-                null_mut(),
-                1,
-                key,
-                &mut tuple,
-                &mut state,
-            )
-        };
-        (!tuple.is_null()).then_some((tuple, state))
+                self.index != Oid::INVALID,
+                &raw mut pg_sys::SnapshotAnyData,
+                keys.len() as c_int,
+                keys.as_mut_ptr(),
+            );
+            // So that the end of the scan unregisters it.
+            (*scan).snapshot = snapshot;
+            loop {
+                let tuple = pg_sys::systable_getnext(scan);
+                if tuple.is_null() {
+                    pg_sys::systable_endscan(scan);
+                    return None;
+                }
+                let buffer = (*(*scan).slot.cast::<pg_sys::BufferHeapTupleTableSlot>()).buffer;
+                pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_SHARE as c_int);
+                let is_visible = pg_sys::HeapTupleSatisfiesVisibility(tuple, snapshot, buffer);
+                pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_UNLOCK as c_int);
+                if is_visible {
+                    return Some(Found { scan, tuple, buffer });
+                }
+            }
+        }
+    }
+
+    /// In place of `systable_inplace_update_begin`, whose scan takes predicate locks.
+    ///
+    /// # Safety
+    /// The caller must unlock the row and its buffer, with or without an update, and end the scan.
+    unsafe fn begin(&self, key: &pg_sys::ScanKeyData) -> Option<Found> {
+        #[pg_guard]
+        unsafe extern "C-unwind" fn end_scan(scan: *mut c_void) {
+            // SAFETY: it is the scan that is passed below.
+            unsafe { pg_sys::systable_endscan(scan.cast()) }
+        }
+        // SAFETY: the key is for the first column. A lock that fails has ended the scan, and waited for its cause.
+        unsafe {
+            pg_sys::PreventCommandIfParallelMode(c"a change to idgen's catalog".as_ptr());
+            loop {
+                pgrx::check_for_interrupts!();
+                let found = self.first(&mut [*key])?;
+                if pg_sys::heap_inplace_lock(
+                    self.relation,
+                    found.tuple,
+                    found.buffer,
+                    Some(end_scan),
+                    found.scan.cast(),
+                ) {
+                    return Some(found);
+                }
+            }
+        }
     }
 
     /// Panics unless the last `N` are `bigint NOT NULL`.
@@ -223,18 +316,19 @@ impl<const N: usize> LockedRow<N> {
         let mut numbers: [c_int; N] = std::array::from_fn(|i| first + i as c_int);
         // SAFETY: only columns of fixed width change, so the tuple keeps its length.
         unsafe {
-            let (old, state) = self.table.begin(&self.key).expect("whoever deletes a row locks it first");
+            let found = self.table.begin(&self.key).expect("whoever deletes a row locks it first");
             let (mut values, mut nulls) = (row(wal::insert_position()).map(Datum::from), [false; N]);
             let (columns, numbers) = ((*self.table.relation).rd_att, numbers.as_mut_ptr());
             let new = pg_sys::heap_modify_tuple_by_cols(
-                old,
+                found.tuple,
                 columns,
                 N as c_int,
                 numbers,
                 values.as_mut_ptr(),
                 nulls.as_mut_ptr(),
             );
-            pg_sys::systable_inplace_update_finish(state, new);
+            pg_sys::heap_inplace_update_and_unlock(self.table.relation, found.tuple, new, found.buffer);
+            pg_sys::systable_endscan(found.scan);
         }
         wal::last_record()
     }
@@ -247,6 +341,76 @@ impl<const N: usize> Drop for LockedRow<N> {
             unsafe { pg_sys::UnlockTuple(self.table.relation, &mut self.address, TUPLE_LOCK) }
         }
     }
+}
+
+/// Whether another process holds the index, and may be in the middle of comparing it with its table.
+fn is_in_use(index: Oid) -> bool {
+    /// `ClientRead`, the first of its class.
+    const AWAITS_CLIENT: u32 = pg_sys::PG_WAIT_CLIENT;
+    /// As other grants of the tag do.
+    const AWAITS_ROW: u32 = pg_sys::PG_WAIT_LOCK | pg_sys::LockTagType::LOCKTAG_TUPLE;
+    const VACUUMS: u8 = (pg_sys::PROC_IS_AUTOVACUUM | pg_sys::PROC_IN_VACUUM) as u8;
+    let tag = pg_sys::LOCKTAG {
+        locktag_field1: super::database::current(),
+        locktag_field2: index.to_u32(),
+        locktag_type: pg_sys::LockTagType::LOCKTAG_RELATION as u8,
+        locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
+        ..Default::default()
+    };
+    // SAFETY: the array has `count` entries, and on a primary it is ours to free. A process's entry
+    // stays in shared memory, and a check that begins after it is read does not matter.
+    unsafe {
+        let mut count = 0;
+        let holders = pg_sys::GetLockConflicts(&tag, pg_sys::AccessExclusiveLock as LOCKMODE, &mut count);
+        let is_in_use = std::slice::from_raw_parts(holders, count as usize).iter().any(|&holder| {
+            let process = process_of(holder);
+            if process.is_null() {
+                return false;
+            }
+            let is_vacuum = (&raw const (*process).statusFlags).read_volatile() & VACUUMS != 0;
+            let wait = (&raw const (*process).wait_event_info).read_volatile();
+            !is_vacuum && wait != AWAITS_CLIENT && wait != AWAITS_ROW
+        });
+        pg_sys::pfree(holders.cast());
+        is_in_use
+    }
+}
+
+/// Null if it has exited.
+fn process_of(transaction: pg_sys::VirtualTransactionId) -> *mut pg_sys::PGPROC {
+    #[cfg(any(feature = "pg15", feature = "pg16"))]
+    {
+        unsafe extern "C-unwind" {
+            fn BackendIdGetProc(backend: c_int) -> *mut pg_sys::PGPROC;
+        }
+        // SAFETY: reads shared state, and checks the number.
+        unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| BackendIdGetProc(transaction.backendId)) }
+    }
+    #[cfg(not(any(feature = "pg15", feature = "pg16")))]
+    // SAFETY: reads shared state, and checks the number.
+    unsafe {
+        pg_sys::ProcNumberGetProc(transaction.procNumber)
+    }
+}
+
+fn next_transaction() -> u64 {
+    // SAFETY: reads shared state under its lock.
+    unsafe { pg_sys::ReadNextFullTransactionId() }.value
+}
+
+/// One that every snapshot from now on sees. Its commit record precedes whatever is written next.
+fn committed_since(first: u64) -> Option<TransactionId> {
+    (first..next_transaction()).map(|full| TransactionId::from(full as u32)).find(|&id| {
+        // SAFETY: the ID has been assigned, and is newer than this transaction's, so its status is kept.
+        id >= pg_sys::FirstNormalTransactionId
+            && unsafe { !pg_sys::TransactionIdIsInProgress(id) && pg_sys::TransactionIdDidCommit(id) }
+    })
+}
+
+/// In a process of its own. If it fails, its starter goes on without it.
+fn commit_nothing() {
+    // SAFETY: called in a transaction.
+    _ = xact::try_transaction(|| Ok(unsafe { pg_sys::GetCurrentTransactionId() }));
 }
 
 fn equal_to(key: &str) -> pg_sys::ScanKeyData {
