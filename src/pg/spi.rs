@@ -2,8 +2,8 @@
 //! latest commit whatever the caller's isolation level.
 
 use super::local::Local;
-use super::{clock, guc, schema, text};
-use crate::logic::error::Result;
+use super::{clock, guc, report, schema, text, xact};
+use crate::logic::error::{Error, Result};
 use crate::logic::name::Name;
 use crate::logic::time::UnixTime;
 use pgrx::pg_sys::{self, Datum, Oid};
@@ -26,7 +26,26 @@ pub fn read<T>(sql: &'static str, parameters: &[&dyn Parameter], map: impl Fn(&m
 
 /// For a statement that writes or locks, and returns rows.
 pub fn write<T>(sql: &'static str, parameters: &[&dyn Parameter], map: impl Fn(&mut Row) -> T) -> Result<Vec<T>> {
-    schema::as_owner(|| run(sql, parameters, false, map))
+    schema::as_owner(|| past_concurrent_changes(|| run(sql, parameters, false, &map)))
+}
+
+/// A write that meets a row changed since its snapshot goes on under READ COMMITTED. At the other
+/// levels it fails, so it is tried again under a new one.
+fn past_concurrent_changes<R>(write: impl Fn() -> R) -> R {
+    const SERIALIZATION_FAILURE: &str = "40001";
+    /// A conflict that SERIALIZABLE finds has the same code, and does not go away.
+    const MOST_TRIES: usize = 100;
+    // SAFETY: reads a global.
+    if unsafe { pg_sys::XactIsoLevel } >= pg_sys::XACT_REPEATABLE_READ as c_int {
+        for _ in 1..MOST_TRIES {
+            match xact::try_savepoint(|| Ok(write())) {
+                Ok(result) => return result,
+                Err(failure) if failure.sqlstate == SERIALIZATION_FAILURE => continue,
+                Err(failure) => report::raise(Error::Relayed(failure)),
+            }
+        }
+    }
+    write()
 }
 
 /// For a statement whose result, if any, is of no interest.

@@ -113,6 +113,22 @@ fn serializable_transactions_that_make_different_scopes_and_tags_both_commit() {
 }
 
 #[test]
+fn a_change_that_waits_for_another_goes_on_at_any_isolation_level() {
+    let server = Server::local(&[]);
+    for level in ["REPEATABLE READ", "SERIALIZABLE"] {
+        for call in [format!("segment_create('{level}', if_not_exists => true)"), "segment_alter('t', 5, 50)".into()] {
+            let (mut first, mut second) = (server.connect(), server.connect());
+            let begin = format!("BEGIN ISOLATION LEVEL {level}; SELECT {call}");
+            first.sql(&begin);
+            let second = thread::spawn(move || second.sql(&format!("{begin}; COMMIT")));
+            server.await_true("EXISTS (SELECT FROM pg_locks WHERE NOT granted)");
+            first.sql("COMMIT");
+            second.join().unwrap();
+        }
+    }
+}
+
+#[test]
 fn scopes_are_replayed_under_wal_consistency_checking() {
     let mut server = Server::local(&["wal_consistency_checking = all"]);
     let next = "SELECT segment_next('t', 'a'), segment_next('t', 'b')";
