@@ -1,43 +1,73 @@
-//! The table `idgen.roster`.
+//! The table `idgen.roster`. Its `revision` is twice a member's, and odd if that is off the list.
 
 use crate::logic::error::Result;
+use crate::logic::fleet::listing::{Contact, KnownMember, Listing, Saved};
 use crate::logic::fleet::record::Term;
-use crate::logic::fleet::store::Listing;
+use crate::logic::time::Lsn;
 use crate::pg::spi;
 use uuid::Uuid;
 
-pub fn find(id: Uuid) -> Result<Option<Listing>> {
-    Ok(spi::read("SELECT * FROM idgen.roster WHERE id = $1", &[&id], from_row)?.pop())
+macro_rules! select_listings {
+    ($condition:literal) => {
+        concat!(
+            "SELECT id, name, listed, revision / 2, vouches, is_related, has_moved, heard_at, reported_to, nullif(reported_term, 0),
+                    shown, sent, saved_era, saved_position, saved_revision FROM idgen.roster WHERE ",
+            $condition
+        )
+    };
 }
 
-pub fn list(since: Option<u32>) -> Result<Vec<Listing>> {
-    spi::read(
-        "SELECT * FROM idgen.roster WHERE idgen.is_since(xmin, $1) ORDER BY name",
-        &[&since.map(i64::from)],
-        from_row,
+pub fn find(id: Uuid) -> Result<Option<Listing>> {
+    Ok(spi::read(select_listings!("id = $1"), &[&id], from_row)?.pop())
+}
+
+pub fn after(revision: i64) -> Result<Vec<Listing>> {
+    spi::read(select_listings!("revision > 2 * $1 + 1"), &[&revision], from_row)
+}
+
+pub fn listed() -> Result<Vec<Listing>> {
+    spi::read(select_listings!("listed ORDER BY name"), &[], from_row)
+}
+
+pub fn count_listed() -> Result<i64> {
+    spi::value("SELECT count(*) FROM idgen.roster WHERE listed", &[])
+}
+
+pub fn last_revision() -> Result<i64> {
+    spi::value("SELECT coalesce(max(revision), 0) / 2 FROM idgen.roster", &[])
+}
+
+pub fn save(Listing { member, vouches, is_related, has_moved, .. }: &Listing) -> Result<()> {
+    let revision = 2 * member.revision + i64::from(!member.is_listed);
+    spi::execute(
+        "INSERT INTO idgen.roster (id, name, revision, vouches, is_related, has_moved) VALUES ($1, $2, $3, $4, $5, $6)
+         ON CONFLICT (id) DO UPDATE SET (name, revision, vouches, is_related, has_moved) = ($2, $3, $4, $5, $6)",
+        &[&member.id, &member.name, &revision, vouches, is_related, has_moved],
     )
 }
 
-pub fn save(member: &Listing) -> Result<()> {
-    let Listing { id, name, revision, copied_from, joined_at, heard_at, has_moved, reported_term, reported_to } =
-        member;
+pub fn save_contact(id: Uuid, Contact { heard_at, greeted, reported, shown, sent, saved }: Contact) -> Result<()> {
+    let (reported, position) = (reported.unwrap_or_default().0, saved.position.0 as i64);
     spi::execute(
-        "INSERT INTO idgen.roster VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT (id) DO UPDATE
-         SET (name, revision, copied_from, heard_at, has_moved, reported_term, reported_to) = ($2, $3, $4, $6, $7, $8, $9)",
-        &[id, name, revision, copied_from, joined_at, heard_at, has_moved, &reported_term.0, reported_to],
+        "UPDATE idgen.roster SET (heard_at, reported_to, reported_term, shown, sent, saved_era, saved_position, saved_revision)
+             = ($2, $3, $4, $5, $6, $7, $8, $9) WHERE id = $1",
+        &[&id, &heard_at, &greeted, &reported, &shown, &sent, &saved.era.0, &position, &saved.revision],
     )
 }
 
 fn from_row(row: &mut spi::Row) -> Listing {
     Listing {
-        id: row.get(),
-        name: row.get(),
-        revision: row.get(),
-        copied_from: row.get(),
-        joined_at: row.get(),
-        heard_at: row.get(),
+        member: KnownMember { id: row.get(), name: row.get(), is_listed: row.get(), revision: row.get() },
+        vouches: row.get(),
+        is_related: row.get(),
         has_moved: row.get(),
-        reported_term: Term(row.get()),
-        reported_to: row.get(),
+        contact: Contact {
+            heard_at: row.get(),
+            greeted: row.get(),
+            reported: row.get::<Option<i64>>().map(Term),
+            shown: row.get(),
+            sent: row.get(),
+            saved: Saved { era: Term(row.get()), position: Lsn(row.get::<i64>() as u64), revision: row.get() },
+        },
     }
 }

@@ -103,20 +103,13 @@ pub enum Error {
 
     #[error("this server was started from a base backup, so it would repeat the IDs that its source has issued since")]
     BaseBackup,
-    #[error("the allocator may have forgotten grants, and is waiting for reports from {missing}")]
-    Recovering { missing: String },
-    #[error("the allocator has just started, and is taking its members' reports")]
-    Listening,
-    #[error("the allocator is taking over the tags of the other databases on its server")]
-    Gathering,
-    #[error("this server has just restarted, and its standbys have not reconnected")]
-    StandbysAway,
-    #[error("no member is connected, and tag \"{}\" has gone as far as a restored allocator would skip", shown(.0))]
-    Unwitnessed(String),
-    #[error("the allocator has recovered, and no member has heard of its new node number yet")]
-    UnwitnessedNode,
-    #[error("this allocator may be a copy, whose source may still issue under node number {0}")]
-    InheritedPin(u32),
+    /// With the names of the members that it waits for.
+    #[error("the allocator may have forgotten grants, and is waiting for reports from {}", some_of(.0))]
+    Recovering(Vec<String>),
+    #[error("{0}")]
+    Starting(&'static str),
+    #[error("{0} has reached the highest ceiling that a member has saved")]
+    AtCeiling(String),
     #[error("members of this allocator have moved to a copy of it")]
     Superseded,
     #[error("{0} draws on another fleet than the allocator's")]
@@ -125,10 +118,13 @@ pub enum Error {
     LeftFleet,
     #[error("database \"{0}\" is the allocator of its server, and a server has only one")]
     SecondAllocator(String),
-    #[error("this database has no allocator to change to")]
-    NotMember,
     #[error("a member may not move tag \"{}\" to {past}, which would use up most of it", shown(.tag))]
     TooFar { tag: String, past: i64 },
+
+    #[error("no member has the name or id \"{0}\"")]
+    UnknownMember(String),
+    #[error("this database has no allocator to change to")]
+    NotMember,
 
     #[error("unknown generator \"{0}\"")]
     UnknownGenerator(String),
@@ -220,6 +216,10 @@ impl From<Error> for Failure {
 }
 
 impl Error {
+    pub const LISTENING: Error = Error::Starting("the allocator has just started, and is taking its members' reports");
+    pub const GATHERING: Error = Error::Starting("the allocator is taking over the tags of the other databases on its server");
+    pub const RESTRAINED: Error = Error::Starting("this server has just restarted, and a standby could still take over from its stop");
+
     #[inline]
     pub fn check_range(what: &'static str, value: i64, min: i64, max: i64) -> Result<i64> {
         if (min..=max).contains(&value) { Ok(value) } else { Err(Error::OutOfRange { what, value, min, max }) }
@@ -233,7 +233,7 @@ impl Error {
     /// Nothing was done, and the cause can end by itself, so a caller waits before it gives up.
     pub fn may_pass(&self) -> bool {
         use Error::*;
-        matches!(self, Recovering { .. } | Listening | Gathering | StandbysAway | Unwitnessed(_) | UnwitnessedNode)
+        matches!(self, Recovering(_) | Starting(_) | AtCeiling(_))
     }
 
     fn sqlstate(&self) -> &str {
@@ -242,7 +242,7 @@ impl Error {
             NotPreloaded | NoNode | NoAllocator | NoWorker | LocalUnderCitus | LayoutMismatch { .. } => "55000",
             BeforeEpoch { .. } | ClockBehind { .. } | ClockSkew { .. } | BeyondLease { .. } => "55000",
             StaleCounter(_) | KeyConflict(_) | StillIssuing => "55000",
-            MissingObject(_) | UnknownTag { .. } | UnknownKey(_) => "42704",
+            MissingObject(_) | UnknownTag { .. } | UnknownKey(_) | UnknownMember(_) => "42704",
             DuplicateTag(_) | DuplicateKey(_) => "42710",
             Null(_) => "22004",
             OutOfRange { .. } | Length { .. } | SecretLength(_) | TooManyBits { .. } | NodeTooLarge { .. } => "22023",
@@ -254,9 +254,8 @@ impl Error {
             MarkFailed(_) | NodesExhausted(_) => "53400",
             AllocatorAway { .. } | Unconfirmed => "53000",
             OutcomeUnknown { .. } => "40003",
-            Recovering { .. } | Listening | Gathering | StandbysAway | Unwitnessed(_) | UnwitnessedNode => "53000",
+            Recovering(_) | Starting(_) | AtCeiling(_) => "53000",
             NeedsUpdate | Rewritten(_) | BaseBackup | Superseded | OtherFleet(_) | LeftFleet | NotMember => "55000",
-            InheritedPin(_) => "55000",
             NotAllocator | SecondAllocator(_) => "57P03",
             TooFar { .. } => "42501",
             Protocol { .. } => "0A000",
@@ -292,12 +291,10 @@ impl Error {
             NeedsUpdate => "Run ALTER EXTENSION idgen UPDATE;".into(),
             Rewritten(_) => "Commit first.".into(),
             BaseBackup => "If the source still runs, set idgen.allocator to the connection string of its database, and reload. If this is a restore and the source is gone for good, run SELECT idgen.recover();".into(),
-            Recovering { .. } => "It goes on by itself once each is running, points at it, and has changed fleets if need be. The view idgen.members lists them, and one that was rebuilt, as by pg_upgrade, counts as gone. If they and any earlier allocator are gone for good, run SELECT idgen.recover(); at the allocator.".into(),
-            Listening => "This takes a few seconds at most.".into(),
-            Gathering => "This needs two free max_worker_processes at the allocator. Its log names any database that holds it up.".into(),
-            StandbysAway => "This ends when they are back, or 35 seconds after the shutdown.".into(),
-            Unwitnessed(_) | UnwitnessedNode => "Start a member. If the members have moved to another allocator, set idgen.allocator to that one here too. If they are gone for good, run SELECT idgen.recover();".into(),
-            InheritedPin(_) => "Unset idgen.node_id or give it an unused number, and reload. If there is no source, or it is gone for good, run SELECT idgen.recover();".into(),
+            Recovering(missing) => format!("It goes on by itself once each is running, points at it, and has changed fleets if need be. The view idgen.members lists them. If {0} and any earlier allocator are gone for good, run SELECT idgen.retire({1}); at the allocator.", missing[0], literal(&missing[0])),
+            Starting(_) => "This takes a few seconds. If it lasts, the allocator's log names any database that holds it up, and it needs two free max_worker_processes.".into(),
+            AtCeiling(_) => "Start a member. If the members have moved to another allocator, set idgen.allocator to that one here too. Name any that is gone for good to idgen.retire(); the view idgen.members lists them.".into(),
+            UnknownMember(_) => "The view idgen.members at the allocator lists them.".into(),
             Superseded => "Set idgen.allocator to the new allocator, on every server.".into(),
             OtherFleet(_) => "Point idgen.allocator back at the fleet's allocator, or at a restored backup of it. To change fleets, first stop the old allocator, and stop or repoint every server that draws on it. Then run SELECT idgen.change_fleet();".into(),
             LeftFleet => "Set idgen.allocator back to the fleet's allocator. To leave the fleet, set idgen.node_id to a number that idgen.nodes at the allocator does not list, and that the fleet will never use.".into(),
@@ -360,6 +357,14 @@ impl Error {
             Relayed(failure) => return failure.hint.clone(),
             _ => return None,
         })
+    }
+}
+
+fn some_of(names: &[String]) -> String {
+    const SHOWN: usize = 5;
+    match names.split_at_checked(SHOWN) {
+        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => names.join(", "),
     }
 }
 

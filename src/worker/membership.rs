@@ -1,148 +1,190 @@
-//! Drives a member's state machine: feeds it the link, the queue and the clocks, and does what it says.
+//! Drives a member's state machine: feeds it the link, the queue and the clocks, makes what it has
+//! saved durable, and then does what it says.
 
 use super::farewell::Farewell;
 use super::folder;
 use super::link::{Event, Link};
-use super::mark::MarkWriter;
-use super::memory_file::{self, MemoryFile};
+use crate::allocator::legacy;
+use crate::allocator::store::Postgres;
 use crate::logic::draw::slot::Source;
-use crate::logic::error::{Error, Failure};
-use crate::logic::fleet::member::Membership;
-use crate::logic::fleet::member::{Effect, Member, Situation, TICK};
-use crate::logic::fleet::memory::Memory;
-use crate::logic::fleet::protocol::Reply;
-use crate::logic::time::{Millis, UnixTime};
-use crate::pg::{clock, process};
+use crate::logic::error::{Error, Failure, Result};
+use crate::logic::fleet::member::{Effect, HEARTBEAT, Member, Membership, Situation};
+use crate::logic::fleet::protocol::{Letter, Reply};
+use crate::logic::time::{Millis, Monotonic};
+use crate::pg::{bgworker, clock, database, process, wal, xact};
 use crate::settings;
 use crate::shared::memory::Shared;
+use crate::shared::mode::{Mode, Role};
 use crate::shared::requests::Caller;
 use std::ffi::CString;
 
 const RELEASE_TIMEOUT: Millis = 2000;
-/// How often to look at a thread, which cannot wake the worker.
-const THREAD_POLL: Millis = 2;
+/// How often to look at what cannot wake the agent: a thread, a standby, or the generator.
+const POLL: Millis = 2;
 
 pub struct Driver {
     shared: &'static Shared,
+    home: Option<&'static Postgres>,
+    pin: Option<u32>,
+    is_standby: bool,
     member: Member<Caller>,
     link: Link,
     farewell: Farewell,
-    /// None while no database has the extension any more.
-    file: Option<MemoryFile>,
-    is_standby: bool,
+    is_loaded: bool,
+    looked_at: Monotonic,
 }
 
 impl Driver {
-    pub fn new(shared: &'static Shared, conninfo: CString, pin: Option<u32>) -> Driver {
-        let name = process::server_name();
-        let notes = memory_file::load()
-            .unwrap_or_else(|error| pgrx::error!("idgen: cannot read this member's memory: {error}"));
-        let place = folder::identity() ^ seahash::hash(name.as_bytes());
-        let memory = Memory::load(notes, place, process::random_uuid());
-        let member = Member::new(memory, shared.start, name, process::random_uuid(), pin);
-        let link = Link::new(conninfo);
+    pub fn new(shared: &'static Shared, conninfo: CString, mode: Mode, is_standby: bool) -> Driver {
+        let (link, home) = (Link::new(conninfo), (database::current() != 0).then_some(&Postgres));
+        shared.requests.lose_all(link.label());
         shared.link.point_at(link.label());
-        let mut driver = Driver { shared, member, link, farewell: Farewell::new(), file: None, is_standby: true };
-        driver.publish();
-        driver
+        // The last agent may have stepped aside, and left its lease.
+        let (holder, lease) = shared.link.holding(mode.pin, process::random_uuid());
+        let member = Member::new(shared.start, process::server_name(), mode.pin, holder, lease);
+        if !is_standby {
+            // It may have left a seat too that is not yet durable.
+            shared.wal.want(wal::write_noop());
+        }
+        let (farewell, looked_at) = (Farewell::new(), Monotonic::default());
+        Driver { shared, home, pin: mode.pin, is_standby, member, link, farewell, is_loaded: false, looked_at }
     }
 
     /// Keeps the lease and the blocks, which stay good if the same fleet is at the new address.
-    pub fn repoint(&mut self, conninfo: CString) {
-        self.lose_batch("the connection was closed for a reload");
-        self.member.forget_allocator();
-        self.link = Link::new(conninfo);
-        self.shared.link.point_at(self.link.label());
-        self.publish();
+    pub fn point_at(&mut self, conninfo: CString) {
+        if conninfo.as_c_str() != self.link.conninfo() {
+            self.lose_batch("the connection was closed for a reload");
+            self.member.forget_allocator();
+            self.link = Link::new(conninfo);
+            self.shared.link.point_at(self.link.label());
+            self.publish();
+        }
     }
 
-    /// A standby has no `writer`. It leases nothing, but still fetches keys.
-    pub fn work(&mut self, is_standby: bool, mut writer: Option<&mut MarkWriter>, may_write: bool) {
-        // Whoever answered a standby may be the primary that it has just replaced.
-        if std::mem::replace(&mut self.is_standby, is_standby) != is_standby && self.member.membership().peer.is_some()
+    /// Whether a command is waiting for this process to leave the database.
+    pub fn is_in_the_way(&mut self) -> bool {
+        let is_due = self.home.is_some() && clock::monotonic() >= self.looked_at + HEARTBEAT / 4;
+        if is_due {
+            self.looked_at = clock::monotonic();
+        }
+        is_due && xact::try_transaction(|| Ok(database::is_wanted_alone())) == Ok(true)
+    }
+
+    pub fn work(&mut self) {
+        if let Some(event) = self.link.poll(clock::monotonic()) {
+            self.handle(event);
+        }
+        // Nothing may read the seat while replies to the last batch are due.
+        if !self.link.is_busy() {
+            match self.next_batch() {
+                Ok(batch) if batch.is_empty() => {}
+                Ok(batch) => self.link.send(&batch, clock::monotonic()).into_iter().for_each(|event| self.handle(event)),
+                Err(failure) => self.fail(&failure),
+            }
+        }
+        self.publish();
+        self.farewell.work(clock::monotonic(), self.shared.link.status().waiting.is_some());
+    }
+
+    pub fn wait(&self) {
+        let until = if self.link.is_idle() { self.member.wake_at() } else { self.link.wake_at() };
+        let pause = if self.link.is_connecting() || self.farewell.is_underway() { POLL } else { until - clock::monotonic() };
+        process::wait_for_work(pause.clamp(0, HEARTBEAT), self.link.socket());
+    }
+
+    /// Hands back the rest of the lease, once the generator is closed. If the allocator is away, the
+    /// lease just runs out.
+    pub fn leave(mut self) {
+        let (snowflakes, deadline) = (&self.shared.snowflakes, clock::monotonic() + RELEASE_TIMEOUT);
+        let lease = self.shared.link.stop_holding();
+        lease.into_iter().for_each(|lease| snowflakes.withdraw(lease));
+        let mut is_sent = false;
+        while let Some(lease) = lease
+            && self.link.socket().is_some()
+            && clock::monotonic() < deadline
+            && !(is_sent && self.link.is_idle())
         {
-            self.repoint(self.link.conninfo().into());
-        }
-        let now = clock::monotonic();
-        if let Some(event) = self.link.poll(now) {
-            self.handle(event, writer.as_deref_mut());
-        }
-        let was_in_other_fleet = self.member.membership().is_in_other_fleet;
-        self.shared.requests.answer_at_once(|request| self.member.answer(request));
-        // It has changed fleets, and the old one's lease means nothing in the new.
-        if was_in_other_fleet && !self.member.membership().is_in_other_fleet {
-            writer.iter_mut().for_each(|writer| _ = writer.close());
-        }
-        self.save(may_write);
-        if self.link.is_idle() {
-            let batch = self.member.next_batch(&self.situation(writer.as_deref()), || self.shared.requests.take_due());
-            if let Some(event) = (!batch.is_empty()).then(|| self.link.send(&batch, now)).flatten() {
-                self.handle(event, writer);
+            let is_closed = snowflakes.lease().is_none_or(|open| !open.is_same(lease));
+            if let Some((_, reached)) = self.situation().generator.filter(|_| is_closed && self.link.is_idle()) {
+                self.link.send(&[self.member.release(reached)], clock::monotonic());
+                is_sent = true;
             }
+            process::wait_for_work(POLL, self.link.socket());
+            // The replies to an earlier batch count as lost.
+            self.link.poll(clock::monotonic());
         }
-        self.publish();
-        self.farewell.work(now, self.shared.link.status().waiting.is_some());
-    }
-
-    pub fn wait(&self, at_most: Millis) {
-        let is_saving = self.member.is_about_to_report() && self.file.as_ref().is_some_and(|file| !file.is_saved());
-        let pause = match self.link.is_idle() {
-            _ if self.link.is_connecting() || is_saving => THREAD_POLL,
-            true => (self.member.wake_at() - clock::monotonic()).clamp(1, TICK),
-            false => TICK,
-        };
-        process::wait_for_work(at_most.min(pause), self.link.socket());
-    }
-
-    pub fn close_file(&mut self) {
-        self.file.take().into_iter().for_each(|file| file.finish(None));
-    }
-
-    /// Hands back the rest of the lease, once the generator is closed at `reached`. If the
-    /// allocator is away, the lease just runs out.
-    pub fn leave(mut self, reached: Option<UnixTime>, mut flush: impl FnMut() -> Millis) {
-        let deadline = clock::monotonic() + RELEASE_TIMEOUT;
-        let mut release = reached.map(|reached| self.member.release(reached));
-        while self.link.socket().is_some() && clock::monotonic() < deadline {
-            if self.link.is_idle() {
-                let Some(release) = release.take() else { break };
-                self.link.send(&[release], clock::monotonic());
-            }
-            // The allocator may be this server, whose reply waits for our own flush.
-            process::wait_for_work(flush().min(TICK), self.link.socket());
-            if let Some(event) = self.link.poll(clock::monotonic()) {
-                self.handle(event, None);
-            }
-        }
-        self.lose_batch("the connection was closed for a reload or a shutdown");
-        self.file.take().into_iter().for_each(|file| file.finish(Some(&mut self.member.memory)));
-        self.shared.link.point_at(self.link.label());
+        self.pause();
         self.shared.link.set_membership(Membership::default());
     }
 
-    fn situation(&self, writer: Option<&MarkWriter>) -> Situation {
+    /// For another agent to go on.
+    pub fn pause(&mut self) {
+        self.lose_batch("the connection was closed for a reload or a shutdown");
+        self.shared.link.point_at(self.link.label());
+    }
+
+    fn situation(&self) -> Situation {
         Situation {
             now: clock::monotonic(),
             clock: clock::wall(),
             lease_time: settings::lease_time(),
             is_standby: self.is_standby,
-            is_saved: self.file.as_ref().is_none_or(MemoryFile::is_saved),
-            generator: writer.map(MarkWriter::view),
+            generator: settings::layout().ok().map(|layout| (layout, self.shared.snowflakes.reached(layout))),
         }
     }
 
-    fn save(&mut self, may_write: bool) {
-        let saved = match &mut self.file {
-            Some(file) => file.save(&mut self.member.memory),
-            None if may_write => MemoryFile::start().map(|file| self.file = Some(file)),
-            None => return drop(self.member.memory.take_unsaved()),
-        };
-        if let Err(error) = saved {
-            self.log(&format!("cannot write this member's memory: {error}"), self.shared.link.status().is_connected);
+    fn next_batch(&mut self) -> Result<Vec<Letter>, Failure> {
+        let (shared, home, at, mut effects) = (self.shared, self.home, self.situation(), Vec::new());
+        let is_due = self.link.is_idle() && at.now >= self.member.wake_at();
+        if self.is_loaded && !is_due && !shared.requests.has_any() {
+            return Ok(Vec::new());
         }
+        if !self.is_loaded && home.is_some() && !self.is_standby {
+            self.import()?;
+        }
+        // They are the relay's while the server is its own allocator, and another address's after a reload.
+        let is_carrier = || shared.server.mode() == Mode::configured();
+        let batch = self.durably(|member, is_idle| {
+            home.map(|home| member.load(home, at.is_standby)).transpose()?;
+            for (caller, request) in if is_carrier() { shared.requests.posted() } else { Vec::new() } {
+                if let Some(reply) = member.answer(home, &request, &mut effects)? {
+                    effects.push(Effect::Answer(caller, reply));
+                }
+            }
+            let due = || if is_carrier() { shared.requests.take_due() } else { Vec::new() };
+            if effects.is_empty() && is_idle { member.next_batch(home, &at, due) } else { member.save_seat(home).map(|()| Vec::new()) }
+        })?;
+        self.is_loaded = true;
+        if !effects.is_empty() {
+            self.publish();
+            shared.signals.agent().set();
+        }
+        effects.into_iter().for_each(|effect| self.apply(effect));
+        Ok(batch)
     }
 
-    fn handle(&mut self, event: Event, mut writer: Option<&mut MarkWriter>) {
+    /// What 0.2.0 has left in a file.
+    fn import(&mut self) -> Result<(), Failure> {
+        let Ok(Some(file)) = folder::read(legacy::MEMORY_FILE) else { return Ok(()) };
+        self.durably(|_, _| legacy::import_memory(&file, folder::identity(), &process::server_name()))?;
+        drop(std::fs::remove_file(folder::path(legacy::MEMORY_FILE)));
+        Ok(())
+    }
+
+    /// Commits `work`, and returns once that is on disk here and on any synchronous standby.
+    fn durably<R>(&mut self, work: impl FnOnce(&mut Member<Caller>, bool) -> Result<R>) -> Result<R, Failure> {
+        let result = xact::try_transaction(|| work(&mut self.member, self.link.is_idle()))?;
+        let (began, position) = (clock::monotonic(), wal::last_commit().max(self.shared.wal.wanted()));
+        while !self.is_standby && !self.shared.wal.flush(position) {
+            if bgworker::is_stopping() || clock::monotonic() > began + HEARTBEAT {
+                return Err(Error::Unconfirmed.into());
+            }
+            process::wait_for_work(((clock::monotonic() - began) / 50).max(1), None);
+        }
+        Ok(result)
+    }
+
+    fn handle(&mut self, event: Event) {
         let replies = match event {
             Event::Replies(replies) => replies,
             Event::Lost(cause) => {
@@ -150,13 +192,25 @@ impl Driver {
                 return self.log(&cause, false);
             }
         };
-        for effect in self.member.on_replies(replies, &self.situation(writer.as_deref())) {
-            self.apply(effect, writer.as_deref_mut());
+        let (home, at) = (self.home, self.situation());
+        let saved = xact::try_transaction(|| self.member.on_replies(home, replies, &at))
+            .and_then(|effects| self.durably(|member, _| member.save_seat(home)).map(|()| effects));
+        match saved {
+            Ok(effects) => {
+                self.member.finish_batch();
+                effects.into_iter().for_each(|effect| self.apply(effect))
+            }
+            Err(failure) => self.fail(&failure),
         }
     }
 
-    fn apply(&mut self, effect: Effect<Caller>, writer: Option<&mut MarkWriter>) {
-        let Shared { requests, link, server, tags, .. } = self.shared;
+    fn fail(&mut self, failure: &Failure) {
+        let event = self.link.close(&format!("this member cannot save what it is told: {}", failure.explain()), clock::monotonic());
+        self.handle(event);
+    }
+
+    fn apply(&mut self, effect: Effect<Caller>) {
+        let Shared { requests, link, server, tags, snowflakes, .. } = self.shared;
         match effect {
             Effect::Answer(caller, reply) => {
                 if let Reply::Later(failure) = &reply {
@@ -166,33 +220,52 @@ impl Driver {
             }
             Effect::Unanswered(caller) => requests.requeue(caller),
             Effect::Lease(lease) => {
-                link.note_lease_refusal(None);
-                writer.into_iter().for_each(|writer| writer.accept(lease));
+                link.note_lease(lease);
+                let (version, mode) = (server.version(), server.mode());
+                if (mode.role, mode.pin) == (Role::Member, self.pin) {
+                    snowflakes.grant(lease, version);
+                }
             }
             Effect::LeaseRefused(failure) => {
                 self.log(&failure.explain(), true);
-                link.note_lease_refusal(Some(&failure));
+                link.note_lease_refusal(&failure);
             }
             Effect::Cut(tag, past) => _ = tags.cut_at_allocator(tag, Some(past)),
             Effect::DiscardBlocks => server.reroute(|key| key.source == Source::Allocator),
             Effect::OtherFleet => {
+                self.set_own_allocator(false);
                 self.log(&Failure::from(Error::OtherFleet("this server")).explain(), false);
+            }
+            Effect::Itself => {
+                self.link.reset_backoff();
+                self.set_own_allocator(true);
             }
             Effect::Welcomed { waiting } => self.welcome(waiting),
             Effect::Trouble(failure) => self.log(&failure.explain(), true),
             Effect::HangUp(cause) => {
                 let event = self.link.close(&cause, clock::monotonic());
-                self.handle(event, None);
+                self.handle(event);
             }
+        }
+    }
+
+    fn set_own_allocator(&self, is_own: bool) {
+        if self.shared.server.set_own_allocator(Mode::configured(), is_own) {
+            self.shared.snowflakes.withdraw_before(self.shared.server.version());
+            self.shared.chores.request_sweep();
         }
     }
 
     fn welcome(&mut self, waiting: Option<Failure>) {
         self.link.reset_backoff();
+        self.set_own_allocator(false);
         if self.shared.link.note_welcome(waiting.as_ref()) {
             pgrx::log!("idgen: connected to allocator \"{}\"", self.link.label());
+            self.shared.chores.request_sweep();
         }
-        if !self.is_standby && self.file.is_some() {
+        if !self.is_standby {
+            // As a member, a base backup repeats nothing.
+            self.shared.chores.request_confirmation();
             self.farewell.arrive(&self.link, || self.member.farewell(), clock::monotonic());
         }
     }
@@ -203,20 +276,11 @@ impl Driver {
         }
     }
 
-    fn publish(&mut self) {
+    fn publish(&self) {
         let membership = self.member.membership();
-        // A standby may be about to become the allocator, and must not hand its counters over.
-        let membership = Membership { peer: membership.peer.filter(|_| !self.is_standby), ..membership };
-        if !self.shared.link.set_membership(membership) {
-            return;
-        }
-        self.shared.server.reroute(|key| membership.is_in_other_fleet && key.source == Source::Allocator);
-        if let Some(peer) = membership.peer.filter(|_| membership.fleet.is_some()) {
+        if self.is_loaded && self.shared.server.mode().role == Role::Member && self.shared.link.set_membership(membership) {
+            self.shared.server.reroute(|key| membership.is_in_other_fleet && key.source == Source::Allocator);
             self.shared.chores.request_sweep();
-            // As a member, a base backup repeats nothing.
-            if peer.start != self.shared.start {
-                self.shared.chores.request_confirmation();
-            }
         }
     }
 

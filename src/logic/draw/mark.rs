@@ -42,6 +42,7 @@ pub struct Stamped(pub u64);
 
 const STAMP_BITS: u32 = 19;
 const STAMP_MASK: u64 = (1 << STAMP_BITS) - 1;
+const STOP: u64 = 1 << (STAMP_BITS - 1);
 
 impl Stamped {
     pub fn new(time: UnixTime, stamp: u64) -> Stamped {
@@ -50,6 +51,23 @@ impl Stamped {
 
     pub fn time(self) -> UnixTime {
         UnixTime((self.0 >> STAMP_BITS) as i64)
+    }
+
+    /// The server's next mark, which says whether it has stopped: see `history::SWITCHOVER`.
+    pub fn next(self, timeline: u32, is_stop: bool) -> Stamped {
+        Stamped::new(self.time() + 1, u64::from(timeline) & !STOP | if is_stop { STOP } else { 0 })
+    }
+
+    pub fn is_stop(self) -> bool {
+        self.0 & STOP != 0
+    }
+
+    pub fn is_of_timeline(self, timeline: u32) -> bool {
+        Stamped(self.0 | STOP).is_by(u64::from(timeline) | STOP)
+    }
+
+    pub fn is_stop_of(self, timeline: u32) -> bool {
+        self.is_stop() && self.is_of_timeline(timeline)
     }
 
     pub fn is_by(self, stamp: u64) -> bool {

@@ -9,3 +9,4 @@ pub mod slots;
 pub mod snowflake;
 pub mod window;
 pub mod word;
+pub mod keeper;

@@ -238,7 +238,6 @@ impl<'a> Buffer<'a> {
             step: self.wanted_step(now),
             least,
             above: self.slot.highest,
-            is_remembered: false,
         })
     }
 

@@ -1,36 +1,29 @@
 //! A row of `idgen.counters`, and the decisions that move it.
 //!
-//! Invariant: no value above `highest` was ever granted. `value` alone does not promise that, since
-//! the row may still owe a skip for history that the database has lost.
+//! Invariant: no value above a settled row's `value` was ever granted, and no grant or advance takes
+//! it past `ceiling`. A stored row may still owe a skip for history that the database has lost.
 
-use super::history::RESTORE_SKIP;
-use super::record::{Record, Skips};
+use super::record::{Record, Skips, Standing};
 use crate::logic::draw::block::{Block, Steps};
 use crate::logic::time::Lsn;
 
 /// What a switchover skips, in blocks of the size last used.
 const SWITCHOVER_BLOCKS: i64 = 4;
-/// The tenure of a counter that is stale in every one.
+/// How far a ceiling is put ahead, in largest blocks. A failover with no member up still leaves some.
+pub const ROOM: i64 = 192;
+/// A ceiling is raised once less than this is left.
+const LEAST_ROOM: i64 = 160;
+
+/// The tenure of a counter that came by logical replication, or that nobody has set.
 pub const STALE: i64 = -1;
-
-/// How many blocks an allocator grants to its own server before a member has heard of them. The
-/// other half of a restore's skip stands for what a member that crashes had not written down.
-pub const UNHEARD_BLOCKS: i64 = RESTORE_SKIP as i64 / 2;
-
-/// Limits grants to what a successor would skip without having seen them.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Restraint {
-    /// A standby could take the last shutdown for a switchover.
-    pub has_standbys_away: bool,
-    /// For a grant that no member gets: members know of every move from before this position.
-    pub heard_until: Option<Lsn>,
-}
+/// The tenure of a row in which a member remembers its allocator's counter.
+pub const REMEMBERED: i64 = -2;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct CounterRow {
     /// Random. A tag that is dropped and starts afresh gets another.
     pub incarnation: i64,
-    /// The row is stale unless this is its database's tenure.
+    /// The row grants nothing unless this is its database's tenure.
     pub tenure: i64,
     /// The database's skips that `value` includes.
     pub paid: Skips,
@@ -43,16 +36,18 @@ pub struct CounterRow {
     pub size: i64,
     /// How much was granted under restraint since then.
     pub spent: i64,
-    /// How much was granted since a member last knew the value.
-    pub unheard: i64,
-    /// Where the WAL stood when the row last moved, which is how members find what is new.
+    /// Where the WAL stood when the row last had news for members.
     pub moved: Lsn,
     /// The tag was made for a sequence, so restarting that may restart it.
     pub is_for_sequence: bool,
+    /// A member has saved this.
+    pub ceiling: i64,
+    /// The ceiling that members are told. It is 0 until the database serves any.
+    pub offered: i64,
 }
 
 impl CounterRow {
-    pub const COLUMNS: usize = 12;
+    pub const COLUMNS: usize = 15;
 
     pub fn new(value: i64, record: &Record, incarnation: i64) -> CounterRow {
         CounterRow { incarnation, tenure: record.tenure, paid: record.skips, value, ..CounterRow::default() }
@@ -62,57 +57,79 @@ impl CounterRow {
         self.tenure == record.tenure
     }
 
-    pub fn highest(&self, steps: Steps, record: &Record) -> i64 {
+    /// With every skip paid. Members are told of the result before it is stored, so it rests on
+    /// nothing but the row, the steps and the record.
+    pub fn settled(mut self, steps: Steps, record: &Record) -> CounterRow {
+        if self.tenure == REMEMBERED {
+            return self;
+        }
+        let has_ceiling = record.standing == Standing::Allocator;
+        // A line's first ceiling needs nobody's word: any recovery that knows the line assumes it.
+        if has_ceiling && self.offered == 0 {
+            self.offer_room(steps);
+            self.ceiling = self.offered;
+        }
+        let (total, paid) = (record.skips, self.paid);
+        if total.recoveries != paid.recoveries {
+            self.value = self.value.max(self.offered);
+        }
         // A row that is ahead of the record came without its own, and has paid none of this one's.
         let owed = |total: i64, paid: i64| i128::from(if paid > total { total } else { total - paid });
-        let lost = owed(record.skips.lost, self.paid.lost) * i128::from(steps.max_step) / 1000;
-        let switched = owed(record.skips.switchovers, self.paid.switchovers) * i128::from(self.margin(steps));
-        (i128::from(self.value) + lost + switched).try_into().unwrap_or(i64::MAX)
-    }
-
-    /// With every skip paid.
-    pub fn settled(self, steps: Steps, record: &Record) -> CounterRow {
-        let spent = if self.paid == record.skips { self.spent } else { 0 };
-        CounterRow { value: self.highest(steps, record), paid: record.skips, spent, ..self }
-    }
-
-    /// How many values may still be granted, or why not even `least`. The row must be settled.
-    pub fn allowance(&self, least: i64, steps: Steps, restraint: Restraint) -> Result<i64, Refusal> {
-        let standbys = if restraint.has_standbys_away { self.margin(steps) - self.spent } else { i64::MAX };
-        let members = self.unheard(restraint).map_or(i64::MAX, |unheard| UNHEARD_BLOCKS * steps.max_step - unheard);
-        match standbys.min(members) {
-            allowed if allowed >= least => Ok(allowed),
-            _ if standbys < least => Err(Refusal::StandbysAway),
-            _ => Err(Refusal::Unheard),
+        let lost = owed(total.lost, paid.lost) * i128::from(steps.max_step) / 1000;
+        let switched = owed(total.switchovers, paid.switchovers) * i128::from(self.margin(steps));
+        self.value = (i128::from(self.value) + lost + switched).try_into().unwrap_or(i64::MAX);
+        // After a loss, members learn every line anew.
+        if has_ceiling && (total.lost, total.recoveries) != (paid.lost, paid.recoveries) {
+            self.offer_room(steps);
+            self.moved = Lsn(0);
         }
+        if total != paid {
+            (self.paid, self.spent) = (total, 0);
+        }
+        self
     }
 
-    /// A block of about `wanted` values, and at least `least` short of the end of bigint. The row must be settled.
-    pub fn grant(
-        self,
-        wanted: i64,
-        least: i64,
-        steps: Steps,
-        restraint: Restraint,
-    ) -> Result<(CounterRow, Block), Refusal> {
-        let size = steps.allow(wanted).max(least).min(self.allowance(least, steps, restraint)?);
-        let block =
-            Block::following(self.value, size).filter(|block| block.size() >= least).ok_or(Refusal::Exhausted)?;
-        let (size, spent) = match restraint.has_standbys_away {
-            true => (self.size, self.spent + block.size()),
-            false => (block.size().min(steps.max_step), 0),
-        };
-        let unheard = self.unheard(restraint).map_or(0, |unheard| unheard + block.size());
-        Ok((CounterRow { value: block.last, size, spent, unheard, ..self }, block))
+    /// Offers a ceiling that is well above `past`.
+    pub fn offer_above(&mut self, past: i64, steps: Steps) {
+        self.offered = self.offered.max(past.saturating_add(ROOM * steps.max_step));
     }
 
-    /// Members should hear of this row soon, or its callers will have to wait.
+    pub fn offer_room(&mut self, steps: Steps) {
+        self.offer_above(self.value, steps);
+    }
+
+    /// Whether it is time to offer more. One offer waits for the last to be saved, or a busy line's never would be.
+    pub fn wants_room(&self, steps: Steps) -> bool {
+        let is_low = self.offered - self.value < LEAST_ROOM * steps.max_step;
+        is_low && (self.ceiling == self.offered || self.offered <= self.value)
+    }
+
+    /// Members should hear of the offer at once, or its callers may have to wait.
     pub fn is_urgent(&self, steps: Steps) -> bool {
-        self.unheard > UNHEARD_BLOCKS / 2 * steps.max_step
+        self.ceiling < self.offered && self.ceiling - self.value < LEAST_ROOM * 7 / 8 * steps.max_step
     }
 
-    fn unheard(&self, restraint: Restraint) -> Option<i64> {
-        restraint.heard_until.map(|position| if self.moved < position { 0 } else { self.unheard })
+    /// For smaller blocks, which are for narrow keys. The old ceiling would cost those too much in a recovery.
+    pub fn lower_ceiling(&mut self, steps: Steps) {
+        self.offered = self.offered.min(self.value.saturating_add(ROOM * steps.max_step));
+        self.ceiling = self.ceiling.min(self.offered);
+    }
+
+    /// How much more a restrained primary may use up: what a switchover would skip.
+    pub fn allowance(&self, steps: Steps) -> i64 {
+        self.margin(steps) - self.spent
+    }
+
+    /// The next `size` values, or fewer at the end of bigint. The row must be settled.
+    pub fn grant(&mut self, size: i64, steps: Steps, is_restrained: bool) -> Option<Block> {
+        let block = Block::following(self.value, size)?;
+        self.value = block.last;
+        if is_restrained {
+            self.spent += block.size();
+        } else {
+            (self.size, self.spent) = (block.size().min(steps.max_step), 0);
+        }
+        Some(block)
     }
 
     fn margin(&self, steps: Steps) -> i64 {
@@ -122,22 +139,15 @@ impl CounterRow {
     /// In the order of the table's columns. A scan reads them without a lock, so `paid` stands
     /// before `value`: a read that races a move then pays a skip twice, and never misses it.
     pub fn to_columns(self) -> [i64; CounterRow::COLUMNS] {
-        let CounterRow { incarnation, tenure, paid, value, cut, floor, size, spent, unheard, .. } = self;
-        let (moved, flag) = (self.moved.0 as i64, self.is_for_sequence.into());
-        [incarnation, tenure, paid.lost, paid.switchovers, value, cut, floor, size, spent, unheard, moved, flag]
+        let CounterRow { incarnation, tenure, value, cut, floor, size, spent, ceiling, offered, .. } = self;
+        let (Skips { lost, switchovers, recoveries }, moved, flag) = (self.paid, self.moved.0 as i64, self.is_for_sequence.into());
+        [incarnation, tenure, lost, switchovers, value, cut, floor, size, spent, 0, moved, flag, recoveries, ceiling, offered]
     }
 
     pub fn from_columns(columns: [i64; CounterRow::COLUMNS]) -> CounterRow {
-        let [incarnation, tenure, lost, switchovers, value, cut, floor, size, spent, unheard, moved, flag] = columns;
-        let (paid, moved, is_for_sequence) = (Skips { lost, switchovers }, Lsn(moved as u64), flag != 0);
-        CounterRow { incarnation, tenure, paid, value, cut, floor, size, spent, unheard, moved, is_for_sequence }
+        let [incarnation, tenure, lost, switchovers, value, cut, floor, size, spent, _, rest @ ..] = columns;
+        let [moved, flag, recoveries, ceiling, offered] = rest;
+        let (paid, moved, is_for_sequence) = (Skips { lost, switchovers, recoveries }, Lsn(moved as u64), flag != 0);
+        CounterRow { incarnation, tenure, paid, value, cut, floor, size, spent, moved, is_for_sequence, ceiling, offered }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Refusal {
-    StandbysAway,
-    Unheard,
-    /// The end of bigint.
-    Exhausted,
 }

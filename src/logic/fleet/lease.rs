@@ -3,7 +3,6 @@
 //! A lease is a range of the IDs' own timestamps, and each lease of a number starts where the
 //! one before it ended. That alone keeps IDs unique; the clocks only decide who is served.
 
-use super::history::RESTORE_SKIP;
 use crate::logic::codes::layout::Layout;
 use crate::logic::draw::mark;
 use crate::logic::error::{Error, Result};
@@ -18,8 +17,8 @@ const HEADROOM: Millis = mark::LEAD;
 /// Four times the longest `idgen.lease_time`.
 const MAX_REACH: Millis = 28 * 86_400_000;
 const LEAST_SKEW: Millis = 2000;
-/// The name in the row of a number that the allocator's server issues under, or once did.
-pub const OWN: &str = "the allocator itself";
+/// How a row and an error name the allocator's own server.
+const OWN: &str = "the allocator itself";
 
 /// The right to issue IDs with this node number and a time in `from..until`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,12 +28,32 @@ pub struct Lease {
     pub until: UnixTime,
 }
 
+impl Lease {
+    /// Allows no ID.
+    pub const NONE: Lease = Lease { node: 0, from: UnixTime(0), until: UnixTime(0) };
+
+    /// One of the two is the other, renewed.
+    pub fn is_same(self, other: Lease) -> bool {
+        (self.node, self.from) == (other.node, other.from)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Holder {
+    /// The lease is closed, and nobody can extend it.
+    Nobody,
+    /// The allocator's own server. The lease ends at the ceiling that members are offered.
+    Allocator,
+    /// One start of a member.
+    Member(uuid::Uuid),
+}
+
 /// A row of `idgen.nodes`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub lease: Lease,
-    /// None once the lease is closed, after which nobody can extend it.
-    pub holder: Option<uuid::Uuid>,
+    pub holder: Holder,
     pub name: String,
     pub pinned: bool,
     pub renewed: UnixTime,
@@ -61,7 +80,7 @@ pub struct Registrar {
     pub now: UnixTime,
     pub layout: Layout,
     pub lease_time: Millis,
-    /// The number that the allocator's server issues under without a lease.
+    /// The number that the allocator's server issues under.
     pub own: Option<u32>,
     /// Ahead of every ID of that server, under whichever number.
     pub mark: UnixTime,
@@ -98,7 +117,7 @@ impl Registrar {
 
     /// None if `held` is not the claimant's to extend.
     pub fn renew(&self, held: &Entry, claim: &Claim) -> Option<Entry> {
-        let renewable = held.holder == Some(claim.holder) && self.own != Some(held.lease.node);
+        let renewable = held.holder == Holder::Member(claim.holder) && self.own != Some(held.lease.node);
         renewable.then(|| self.extend(held.clone(), claim))
     }
 
@@ -106,7 +125,7 @@ impl Registrar {
     /// have gone to anyone else, whatever was lost. A pin can, so it is never resumed.
     pub fn resume(&self, known: Option<&Entry>, claim: &Claim) -> Option<Entry> {
         let held = claim.held.filter(|held| held.until > self.now + self.allowed_skew())?;
-        let is_taken = |entry: &Entry| entry.pinned || entry.holder.is_some() && entry.lease.until > self.now;
+        let is_taken = |entry: &Entry| entry.pinned || entry.is_held() && entry.lease.until > self.now;
         if claim.pin.is_some() || self.own == Some(held.node) || known.is_some_and(is_taken) {
             return None;
         }
@@ -125,70 +144,70 @@ impl Registrar {
         Ok(self.extend(self.entry(Lease { node, from, until: from + 1 }, claim), claim))
     }
 
-    /// From when a number has no IDs. The allocator's server starts out on 0, which gets no row.
+    /// From when a number has no IDs. A server starts out on 0, and gets no row until it has members.
     pub fn end(&self, node: u32, entry: Option<&Entry>) -> UnixTime {
-        let was_own = entry.map_or(node == 0, |entry| entry.name == OWN);
-        let stored = entry.map_or_else(UnixTime::default, |entry| entry.lease.until);
-        if was_own { stored.max(self.mark) } else { stored }
+        match entry {
+            Some(entry) if entry.holder == Holder::Allocator => entry.lease.until.max(self.mark),
+            Some(entry) => entry.lease.until,
+            None if node == 0 => self.mark,
+            None => UnixTime::default(),
+        }
+    }
+
+    /// The allocator's own lease of `node`, which has the entry `known`, reaching `span` ahead.
+    pub fn keep_own(&self, node: u32, known: Option<&Entry>, span: Millis) -> Entry {
+        let lease = match known {
+            Some(known) if known.holder == Holder::Allocator => known.lease,
+            _ => {
+                let from = known.map_or(self.layout.epoch, |known| known.lease.until);
+                Lease { node, from, until: from }
+            }
+        };
+        let wanted = (self.now + span).max(self.mark.max(lease.from) + span.min(self.lease_time).max(HEADROOM));
+        // Raised in steps, since members save each.
+        if let Some(known) = known.filter(|known| known.holder == Holder::Allocator && lease.until >= wanted) {
+            return known.clone();
+        }
+        let (lease, pinned) = (Lease { until: wanted + span / 16, ..lease }, known.is_some_and(|known| known.pinned));
+        Entry { lease, holder: Holder::Allocator, name: OWN.into(), pinned, renewed: self.now }
     }
 
     /// What to store for a lease that a member remembers, or None if `known` covers it. The holder is
     /// not believed, since the number may have changed hands since the member heard of it.
     pub fn put_back(&self, known: Option<&Entry>, remembered: &Entry, is_recovering: bool) -> Option<Entry> {
-        let until = remembered.lease.until.min(self.horizon());
+        // An allocator's own IDs can be any way ahead, and only a recovery needs to hear of those.
+        let until = remembered.lease.until.min(if is_recovering { self.layout.end() } else { self.horizon() });
         let lease = Lease { from: remembered.lease.from.min(until), until, ..remembered.lease };
-        let Some(known) = known else { return Some(Entry { lease, holder: None, ..remembered.clone() }) };
-        let is_same = lease.from == known.lease.from;
-        // Outside a recovery, a closed lease that is shorter than remembered was handed back.
-        let was_released = is_same && known.holder.is_none() && !is_recovering;
+        let Some(known) = known else { return Some(Entry { lease, holder: Holder::Nobody, ..remembered.clone() }) };
+        let is_same = lease.is_same(known.lease);
+        // Outside a recovery, a lease that is closed or succeeded sooner than remembered was handed back.
+        let was_released = lease.from < known.lease.from || is_same && !known.is_held();
         let lacks_pin = is_recovering && remembered.pinned && !known.pinned;
-        if (until <= known.lease.until || lease.from < known.lease.from || was_released) && !lacks_pin {
+        if !lacks_pin && (until <= known.lease.until || was_released && !is_recovering) {
             return None;
         }
         let lease = Lease { from: lease.from.max(known.lease.from), until: until.max(known.lease.until), ..lease };
-        let (holder, pinned) = (known.holder.filter(|_| is_same), known.pinned || remembered.pinned);
-        Some(Entry { lease, holder, pinned, ..remembered.clone() })
-    }
-
-    /// The same for how far an allocator's own IDs had got, with a margin for what the member had yet
-    /// to hear.
-    pub fn put_back_unleased(&self, known: Option<&Entry>, remembered: &Entry, is_recovering: bool) -> Option<Entry> {
-        let Lease { node, until: reached, .. } = remembered.lease;
-        let (stored, is_pinned) = known.map_or_else(Default::default, |known| (known.lease.until, known.pinned));
-        let until =
-            reached.min(self.layout.end()) + if is_recovering { Millis::from(RESTORE_SKIP) * 1000 } else { HEADROOM };
-        let is_own = self.own == Some(node);
-        let is_covered = match is_recovering {
-            true => is_pinned && until <= stored,
-            false => reached <= stored || is_own && reached <= self.mark,
-        };
-        let mut entry = known.unwrap_or(remembered).clone();
-        entry.lease.from = known.map_or(reached.min(self.now), |known| known.lease.from);
-        // This server goes on from there, so for its own number no lead is too far.
-        entry.lease.until = until.min(if is_own { self.layout.end() } else { self.horizon() }).max(stored);
-        entry.pinned |= is_recovering;
-        (!is_covered).then_some(entry)
+        let holder = if is_same { known.holder } else { Holder::Nobody };
+        Some(Entry { lease, holder, pinned: known.pinned || remembered.pinned, ..remembered.clone() })
     }
 
     /// A lease that another fleet's allocator may have renewed since the member last heard of it.
     /// A pin that has a holder is claimed afresh.
     pub fn of_former_fleet(&self, entry: &Entry) -> Entry {
-        let until = entry.holder.map_or(entry.lease.until, |_| entry.lease.until + self.lease_time);
-        Entry { lease: Lease { until, ..entry.lease }, pinned: entry.pinned && entry.holder.is_none(), ..entry.clone() }
+        let until = entry.lease.until + if entry.is_held() { self.lease_time } else { 0 };
+        Entry { lease: Lease { until, ..entry.lease }, pinned: entry.pinned && !entry.is_held(), ..entry.clone() }
     }
 
-    /// One of the highest numbers that no server can be issuing under. An earlier copy of the
-    /// allocator may have taken one that only a member that is gone has heard of, hence `random`.
-    pub fn spare_number(&self, registry: &[Entry], random: usize) -> Result<u32> {
-        // The lowest may be going to a member at this moment.
-        let free: Vec<_> = self.free(&by_node(registry)).skip(1).collect();
-        let spare = free.iter().rev().nth(random % (free.len() / 4 + 1));
-        spare.copied().ok_or(Error::NodesExhausted(self.layout.max_node()))
+    /// A number for the allocator itself: 0, or else the highest, which members get last.
+    pub fn spare_number(&self, registry: &[Entry]) -> Result<u32> {
+        let known = by_node(registry);
+        let zero = known.get(&0).is_some_and(|entry| self.is_free(entry)).then_some(0);
+        zero.or_else(|| self.free(&known).last()).ok_or(Error::NodesExhausted(self.layout.max_node()))
     }
 
     /// A switchover can lose renewals, and nothing else. Returns the entries that changed.
     pub fn cover_switchover(&self, registry: &[Entry]) -> Vec<Entry> {
-        let mut held: Vec<Entry> = self.of_others(registry).filter(|entry| entry.holder.is_some()).collect();
+        let mut held: Vec<Entry> = self.of_others(registry).filter(Entry::is_held).collect();
         for entry in &mut held {
             entry.lease.until = entry.lease.until.max(self.now + self.lease_time + HEADROOM);
         }
@@ -203,12 +222,12 @@ impl Registrar {
         }
         let one_more_lease = |until: UnixTime| until.max(self.now) + self.lease_time + HEADROOM;
         let mut changed: Vec<Entry> =
-            self.of_others(registry).filter(|entry| entry.holder.is_some() || entry.lease.until > self.now).collect();
+            self.of_others(registry).filter(|entry| entry.is_held() || entry.lease.until > self.now).collect();
         for entry in &mut changed {
             // Another server may have been given this number, with a range that the holder we
             // know of must not renew its way into.
             if entry.pinned || entry.lease.until <= self.now + self.allowed_skew() {
-                entry.holder = None;
+                entry.holder = Holder::Nobody;
             }
             entry.lease.until = one_more_lease(entry.lease.until);
         }
@@ -218,7 +237,7 @@ impl Registrar {
         let held_back: Vec<u32> = self.free(&known).take(skip as usize).collect();
         changed.extend(held_back.into_iter().map(|node| Entry {
             lease: Lease { node, from: self.now, until: lost_until },
-            holder: None,
+            holder: Holder::Nobody,
             name: "held back after a failover".into(),
             pinned: false,
             renewed: self.now,
@@ -229,13 +248,13 @@ impl Registrar {
 
     /// Nobody can have renewed the allocator's own number, or taken it over.
     fn of_others(&self, registry: &[Entry]) -> impl Iterator<Item = Entry> {
-        registry.iter().filter(|entry| self.own != Some(entry.lease.node)).cloned()
+        registry.iter().filter(|entry| entry.holder != Holder::Allocator).cloned()
     }
 
     fn entry(&self, lease: Lease, claim: &Claim) -> Entry {
         Entry {
             lease,
-            holder: Some(claim.holder),
+            holder: Holder::Member(claim.holder),
             name: claim.name.clone(),
             pinned: claim.pin.is_some(),
             renewed: self.now,
@@ -270,47 +289,33 @@ impl Registrar {
             true => (self.now - entry.renewed).abs() < PIN_SILENCE,
             false => entry.lease.until > self.now,
         };
-        match entry.filter(|entry| entry.holder.is_some()).filter(alive) {
+        match entry.filter(|entry| matches!(entry.holder, Holder::Member(_))).filter(alive) {
             Some(entry) => Err(Error::NodeHeld { node, holder: entry.name.clone() }),
             None => self.layout.check_node(node),
         }
     }
 
+    fn is_free(&self, entry: &Entry) -> bool {
+        !entry.pinned && entry.holder != Holder::Allocator && entry.lease.until <= self.now
+    }
+
     fn free(&self, known: &BTreeMap<u32, &Entry>) -> impl Iterator<Item = u32> {
-        let is_free = |entry: &&Entry| !entry.pinned && entry.lease.until <= self.now;
-        (1..=self.layout.max_node()).filter(move |node| self.own != Some(*node) && known.get(node).is_none_or(is_free))
+        let is_free = move |node: &u32| self.own != Some(*node) && known.get(node).is_none_or(|entry| self.is_free(entry));
+        (1..=self.layout.max_node()).filter(is_free)
     }
 }
 
 impl Entry {
-    /// What members remember of the number that an allocator issues under, and of its mark. No
-    /// lease bounds those IDs, so the allocator itself cannot tell that a rollback has lost some.
-    pub fn unleased(node: u32, mark: UnixTime) -> Entry {
-        let (lease, name) = (Lease { node, from: UnixTime::default(), until: mark }, "an earlier allocator".into());
-        Entry { lease, holder: None, name, pinned: true, renewed: mark }
-    }
-
-    pub fn is_unleased(&self) -> bool {
-        self.lease.from == UnixTime::default()
+    pub fn is_held(&self) -> bool {
+        self.holder != Holder::Nobody
     }
 }
 
 /// Closes a lease whose holder has stopped for good at `reached`, and frees the rest of it.
 pub fn release(mut entry: Entry, reached: UnixTime) -> Entry {
     entry.lease.until = (reached + 1).clamp(entry.lease.from, entry.lease.until);
-    entry.holder = None;
+    entry.holder = Holder::Nobody;
     entry
-}
-
-/// The lease that a member holding `held` is left with once `granted` arrives, and whether its
-/// generator must be reopened for it.
-pub fn accept(held: Option<Lease>, granted: Lease) -> (Lease, bool) {
-    match held {
-        Some(held) if (held.node, held.from) == (granted.node, granted.from) => {
-            (Lease { until: held.until.max(granted.until), ..held }, false)
-        }
-        _ => (granted, true),
-    }
 }
 
 pub fn by_node(entries: &[Entry]) -> BTreeMap<u32, &Entry> {

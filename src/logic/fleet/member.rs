@@ -1,65 +1,57 @@
-//! A member's side of the protocol, as a state machine: what to send next, and what each reply means.
+//! A member's side of the protocol: what to send next, and what each reply means.
 //!
-//! Invariant: a member draws on an allocator only once that allocator knows it, and it reports all
-//! that it remembers to every start and every term that it meets. The term is on disk before the
-//! report is complete, so the member cannot afterwards go back to an older allocator unnoticed.
+//! Invariant: a member acts on a reply, and shows its receipt, only once the reply is in its own WAL.
+//! So its driver commits `on_replies`, then `save_seat`, and flushes before it applies the effects or
+//! sends again.
 //!
 //! A renewal travels in a batch of its own, ahead of all other work, so no request can hold it up.
 
-use super::lease::{Claim, Entry, Lease};
-use super::memory::Memory;
-use super::protocol::{Cursor, Fact, Grant, Hello, Peer, Reply, Report, Request, TagFact, Welcome};
-use super::record::{FleetId, Term};
-use super::report::Pages;
+use super::lease::{Claim, Entry, Holder, Lease};
+use super::memory::{self, Page};
+use super::protocol::{Cursor, Fact, Facts, Grant, Hello, Letter, Reply, Report, Request, Sender, TagFact, Welcome};
+use super::record::{FleetId, Record, Standing};
+use super::seat::{Place, Seat};
+use super::store::Store;
 use crate::logic::codes::layout::Layout;
 use crate::logic::draw::mark;
 use crate::logic::draw::slot::RETRY;
-use crate::logic::error::{Error, Failure, QUERY_CANCELED};
+use crate::logic::error::{Error, Failure, QUERY_CANCELED, Result};
 use crate::logic::name::{Name, clip};
 use crate::logic::time::{Millis, Monotonic, UnixTime};
 use uuid::Uuid;
 
 pub const HEARTBEAT: Millis = 1000;
 /// The shortest time between renewals.
-pub const TICK: Millis = 100;
+const LEAST_RENEWAL: Millis = 100;
 
-/// What a member's worker sees at one moment.
+/// What a member sees at one moment.
 #[derive(Clone, Copy)]
 pub struct Situation {
     pub now: Monotonic,
     pub clock: UnixTime,
     pub lease_time: Millis,
     pub is_standby: bool,
-    /// Every note that was taken from the memory is on disk.
-    pub is_saved: bool,
-    /// None on a standby, and while the bit widths are invalid.
-    pub generator: Option<GeneratorView>,
-}
-
-#[derive(Clone, Copy)]
-pub struct GeneratorView {
-    pub layout: Layout,
-    pub reached: UnixTime,
-    pub lease: Option<Lease>,
+    /// The layout, and the time in the last snowflake ID. None while the bit widths are invalid.
+    pub generator: Option<(Layout, UnixTime)>,
 }
 
 /// What the routes of a server's databases depend on.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Membership {
+    /// None until the member has handed its own tags over.
     pub fleet: Option<FleetId>,
     pub former_fleet: Option<FleetId>,
-    /// Who answered last. It is kept through an outage.
-    pub peer: Option<Peer>,
     pub is_in_other_fleet: bool,
 }
 
-/// What the worker has to do. `C` names a caller that waits for a reply.
+/// What the driver has to do. `C` names a caller that waits for a reply.
 #[derive(Debug, PartialEq)]
 pub enum Effect<C> {
     Answer(C, Reply),
     /// The allocator did not get round to this request.
     Unanswered(C),
-    Lease(Lease),
+    /// What the generator may issue under from now on.
+    Lease(Option<Lease>),
     LeaseRefused(Failure),
     /// Cached values up to here are given up.
     Cut(Name, i64),
@@ -67,40 +59,47 @@ pub enum Effect<C> {
     DiscardBlocks,
     /// Only to be logged: `membership` is what stops callers. The lease is kept, since the fleet's own allocator may come back.
     OtherFleet,
-    Welcomed {
-        waiting: Option<Failure>,
-    },
+    /// The server is its own allocator.
+    Itself,
+    Welcomed { waiting: Option<Failure> },
     Trouble(Failure),
     HangUp(String),
 }
 
-/// An allocator as of one start and one term.
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Branch {
-    peer: Peer,
-    fleet: FleetId,
-    term: Term,
+/// A report that is under way.
+struct Reporting {
+    page: Page,
+    /// What follows the page that was sent.
+    next: Option<Page>,
+    /// Keys go by name alone until the allocator says that it lacks one.
+    has_secrets: bool,
+    /// The record's count when the report began.
+    unshared: i64,
 }
 
-enum Reporting {
-    NotBegun,
-    Underway(Pages),
-    Done,
-}
-
+/// The database that a member saves in is its *home*. A server has none while the extension is only in
+/// a template, or in a transaction that is still open. It draws then, but vouches for nothing.
 pub struct Member<C> {
-    pub memory: Memory,
     start: Uuid,
     name: String,
+    pin: Option<u32>,
     /// Never reused after a release, so a release that arrives late cannot cut a newer lease.
     holder: Uuid,
-    pin: Option<u32>,
-    /// The latest on this connection.
+    lease: Option<Lease>,
+    /// As they were when the last batch left, with what its replies have changed.
+    record: Record,
+    seat: Seat,
+    stored_seat: Seat,
+    /// The latest on this connection, and the latest at all.
     welcome: Option<Welcome>,
-    branch: Option<Branch>,
+    last_welcome: Option<Welcome>,
     is_in_other_fleet: bool,
-    reporting: Reporting,
-    cursor: Cursor,
+    reporting: Option<Reporting>,
+    /// A round of learning that is under way, when it began, and the list that it has brought.
+    round: Option<(Cursor, Vec<Fact>)>,
+    round_began: Monotonic,
+    own: Option<Lease>,
+    news_heeded: u64,
     in_flight: Vec<(Option<C>, Request)>,
     hello_at: Monotonic,
     hello_pause: Millis,
@@ -108,333 +107,419 @@ pub struct Member<C> {
     claimed_at: Monotonic,
     /// When to send the next page of the report, or of learning.
     page_at: Monotonic,
-    round_began: Monotonic,
-    summons_heeded: u64,
 }
 
 impl<C> Member<C> {
-    pub fn new(memory: Memory, start: Uuid, name: String, holder: Uuid, pin: Option<u32>) -> Self {
-        let now = Monotonic::default();
+    pub fn new(start: Uuid, name: String, pin: Option<u32>, holder: Uuid) -> Self {
+        let (never, seat) = (Monotonic::default(), Seat { member: holder, ..Seat::default() });
         Member {
-            memory,
             start,
             name,
-            holder,
             pin,
+            holder,
+            lease: None,
+            record: Record::default(),
+            seat,
+            stored_seat: seat,
             welcome: None,
-            branch: None,
+            last_welcome: None,
             is_in_other_fleet: false,
-            reporting: Reporting::NotBegun,
-            cursor: Cursor::default(),
+            reporting: None,
+            round: None,
+            round_began: never,
+            own: None,
+            news_heeded: 0,
             in_flight: Vec::new(),
-            hello_at: now,
+            hello_at: never,
             hello_pause: 0,
-            renew_at: now,
-            claimed_at: now,
-            page_at: now,
-            round_began: now,
-            summons_heeded: 0,
+            renew_at: never,
+            claimed_at: never,
+            page_at: never,
         }
     }
 
     pub fn membership(&self) -> Membership {
-        let identity = self.memory.identity();
-        let own = self.branch.filter(|_| self.is_own_server()).map(|branch| branch.fleet);
-        Membership {
-            fleet: own.or(identity.fleet.filter(|_| !identity.is_foreign)),
-            former_fleet: identity.former_fleet,
-            peer: self.branch.map(|branch| branch.peer),
-            is_in_other_fleet: self.is_in_other_fleet,
-        }
+        let fleet = self.fleet().filter(|&fleet| self.record.has_joined(fleet));
+        Membership { fleet, former_fleet: self.record.former_fleet, is_in_other_fleet: self.is_in_other_fleet }
     }
 
-    /// For a new address, where anyone may answer.
-    pub fn forget_allocator(&mut self) {
-        (self.branch, self.is_in_other_fleet) = (None, false);
-    }
-
-    /// For once the generator is closed at `reached`, after which this member claims nothing.
-    pub fn release(&self, reached: UnixTime) -> Request {
-        Request::Release { holder: self.holder, reached }
-    }
-
-    pub fn is_about_to_report(&self) -> bool {
-        self.welcome.is_some() && matches!(self.reporting, Reporting::NotBegun)
-    }
-
-    /// What to tell the allocator at the address before this one, once this one has welcomed us.
-    pub fn farewell(&self) -> Option<Request> {
-        let Welcome { fleet, term, .. } = *self.welcome.as_ref()?;
-        Some(Request::Farewell { member: self.memory.identity().member, holder: self.holder, fleet, term })
-    }
-
-    /// The reply to a request that needs no allocator.
-    pub fn answer(&mut self, request: &Request) -> Option<Reply> {
-        match request {
-            Request::Key { name } if self.memory.identity().conflicts.contains(name.as_str()) => {
-                Some(Reply::Failed(Error::KeyConflict(name.to_string()).into()))
-            }
-            Request::Key { name } => self.memory.key(name).filter(|_| !self.is_own_server()).cloned().map(Reply::Key),
-            // Only once it is known whether there is anything to change.
-            Request::ChangeFleet if self.is_in_other_fleet || self.welcome.is_some() => {
-                let changes = std::mem::take(&mut self.is_in_other_fleet);
-                if changes {
-                    self.hello_at = Monotonic::default();
-                    self.memory.change_identity(|identity| {
-                        (identity.former_fleet, identity.is_foreign) = (identity.fleet.take(), true);
-                        (identity.term, identity.last_reported) = Default::default();
-                    });
-                }
-                Some(Reply::Done(changes))
-            }
-            _ => None,
-        }
+    /// The allocator has all that this member knows.
+    pub fn is_in_step(&self) -> bool {
+        self.welcome.as_ref().is_some_and(|welcome| !welcome.wants_report && self.record.has_joined(welcome.fleet))
     }
 
     /// When `next_batch` will have something to send even if no caller asks.
     pub fn wake_at(&self) -> Monotonic {
-        self.hello_at
+        if self.welcome.is_none() { self.hello_at } else { self.hello_at.min(self.renew_at).min(self.page_at) }
+    }
+
+    /// For a new address, where anyone may answer.
+    pub fn forget_allocator(&mut self) {
+        self.is_in_other_fleet = false;
+    }
+
+    /// For once the generator is closed at `reached`, after which this member claims nothing.
+    pub fn release(&self, reached: UnixTime) -> Letter {
+        self.letter(Request::Release { holder: self.holder, reached })
+    }
+
+    /// What to tell the allocator at the address before this one, once this one has welcomed us.
+    pub fn farewell(&self) -> Option<Letter> {
+        Some(self.letter(Request::Farewell { holder: self.holder, fleet: self.welcome.as_ref()?.fleet }))
+    }
+
+    /// Reads the record and the seat again, which a restore may have changed.
+    pub fn load(&mut self, home: &impl Store, is_standby: bool) -> Result<()> {
+        if is_standby {
+            self.record = home.peek_record()?.unwrap_or_default();
+            return Ok(());
+        }
+        self.record = home.record()?;
+        let (here, event) = (Place::new(self.record.lineage, &self.name), home.history()?.event);
+        self.seat = home.seat()?;
+        if self.seat.place != here {
+            self.seat = home.change_seat(|seat| seat.at(here, event, || fresh_id(home)))?;
+        }
+        self.stored_seat = self.seat;
+        Ok(())
+    }
+
+    /// The reply to a request that needs no allocator, and what else follows from it.
+    pub fn answer(&mut self, home: Option<&impl Store>, request: &Request, effects: &mut Vec<Effect<C>>) -> Result<Option<Reply>> {
+        Ok(match (request, home) {
+            (Request::Key { name }, Some(home)) if self.record.has_fleet() => home.shared_key(name, self.record.fleet)?.map(Reply::Key),
+            (Request::ChangeFleet, _) if self.is_in_other_fleet => {
+                // The old fleet's lease means nothing in the new.
+                (self.is_in_other_fleet, self.lease, self.hello_at) = (false, None, Monotonic::default());
+                effects.push(Effect::Lease(None));
+                self.change_record(home, |record| record.former_fleet = Some(record.fleet))?;
+                self.seat = Seat { receipt: 0, saved: None, ..self.seat };
+                Some(Reply::Done(true))
+            }
+            // Only once it is known that there is nothing to change.
+            (Request::ChangeFleet, _) => self.welcome.as_ref().map(|_| Reply::Done(false)),
+            _ => None,
+        })
     }
 
     /// Empty if there is nothing to send. `due` takes the callers' requests out of their queue.
-    pub fn next_batch(&mut self, at: &Situation, due: impl FnOnce() -> Vec<(C, Request)>) -> Vec<Request> {
+    pub fn next_batch(&mut self, home: Option<&impl Store>, at: &Situation, due: impl FnOnce() -> Vec<(C, Request)>) -> Result<Vec<Letter>> {
         let mut work = Vec::new();
         if let Some(is_waiting) = self.welcome.as_ref().map(|welcome| welcome.waiting.is_some()) {
-            let is_known = self.is_known(at);
-            if let Some(claim) = is_known.then(|| self.claim(at)).flatten() {
-                let member = Some(self.memory.identity().member).filter(|_| !self.is_own_server());
-                work.push((None, Request::Lease { claim, member }));
+            if let Some(claim) = self.claim(at) {
+                work.push((None, Request::Lease(claim)));
             } else {
-                work.extend(self.page(at).map(|request| (None, request)));
-                if is_known && !is_waiting {
-                    let is_remembered = !self.is_own_server();
-                    work.extend(due().into_iter().map(|(caller, request)| match request {
-                        Request::Grant(grant) => (Some(caller), Request::Grant(Grant { is_remembered, ..grant })),
-                        other => (Some(caller), other),
-                    }));
+                work.extend(self.page(home, at)?.map(|request| (None, request)));
+                if !is_waiting && (at.is_standby || self.is_in_step()) {
+                    work.extend(due().into_iter().map(|(caller, request)| (Some(caller), request)));
                 }
             }
         }
         if work.is_empty() && at.now < self.hello_at {
-            return Vec::new();
+            return Ok(Vec::new());
         }
         self.hello_at = at.now + HEARTBEAT;
-        let identity = self.memory.identity();
-        let learnt = self.branch.map(|branch| branch.peer.start).zip(self.cursor.since);
-        let hello =
-            Hello { start: self.start, fleet: identity.fleet, term: identity.term, is_standby: at.is_standby, learnt };
+        let hello = Hello {
+            start: self.start,
+            name: self.name.clone(),
+            fleet: self.fleet(),
+            is_standby: at.is_standby,
+            is_related: self.seat.predecessor.is_some(),
+            saved: self.seat.saved,
+            own: self.own,
+        };
         self.in_flight = [(None, Request::Hello(hello))].into_iter().chain(work).collect();
-        self.in_flight.iter().map(|(_, request)| request.clone()).collect()
+        Ok(self.in_flight.iter().map(|(_, request)| self.letter(request.clone())).collect())
     }
 
-    pub fn on_replies(&mut self, replies: Vec<Reply>, at: &Situation) -> Vec<Effect<C>> {
-        let (mut effects, mut replies) = (Vec::new(), replies.into_iter());
-        for (caller, request) in std::mem::take(&mut self.in_flight) {
-            let reply = replies.next().map(|reply| match reply {
-                Reply::Failed(failure) => Reply::failed(failure),
-                other => other,
-            });
-            match (caller, reply) {
-                (Some(caller), Some(reply)) => {
-                    self.remember(&request, &reply);
-                    effects.push(Effect::Answer(caller, reply));
+    /// If this or what must follow it fails, the batch counts as lost.
+    pub fn on_replies(&mut self, home: Option<&impl Store>, replies: Vec<Reply>, at: &Situation) -> Result<Vec<Effect<C>>>
+    where
+        C: Copy,
+    {
+        let (home, mut effects, mut replies) = (home.filter(|_| !at.is_standby), Vec::new(), replies.into_iter());
+        for (caller, request) in self.in_flight.clone() {
+            let reply = match replies.next() {
+                Some(Reply::Receipted(receipt, reply)) => {
+                    self.seat.receipt = receipt;
+                    *reply
                 }
-                (None, Some(reply)) => self.on_own_reply(request, reply, at, &mut effects),
-                (caller, None) => effects.extend(caller.map(Effect::Unanswered)),
+                Some(Reply::Failed(failure)) => Reply::failed(failure),
+                Some(reply) => reply,
+                None => {
+                    effects.extend(caller.map(Effect::Unanswered));
+                    continue;
+                }
+            };
+            match caller {
+                Some(caller) => effects.push(Effect::Answer(caller, self.save_answer(home, &request, reply)?)),
+                None => self.on_own_reply(home, request, reply, at, &mut effects)?,
             }
         }
-        effects
+        Ok(effects)
+    }
+
+    /// After the commit of what the seat speaks for. A restore may have changed it meanwhile.
+    pub fn save_seat(&mut self, home: Option<&impl Store>) -> Result<()> {
+        if let Some(home) = home.filter(|_| self.seat != self.stored_seat) {
+            self.seat = home.change_seat(|stored| {
+                if stored == self.stored_seat { self.seat } else { Seat { term: self.seat.term, receipt: self.seat.receipt, ..stored } }
+            })?;
+        }
+        self.stored_seat = self.seat;
+        self.in_flight.clear();
+        Ok(())
     }
 
     /// Whatever the lost batch was granted is a gap. Returns the callers' requests, which may or may
     /// not have been carried out.
     pub fn on_lost_connection(&mut self) -> Vec<(C, Request)> {
-        (self.welcome, self.hello_at) = (None, Monotonic::default());
+        (self.welcome, self.hello_at, self.seat) = (None, Monotonic::default(), self.stored_seat);
+        (self.reporting, self.round, self.own) = (None, None, None);
         let lost = std::mem::take(&mut self.in_flight).into_iter();
         lost.filter_map(|(caller, request)| Some((caller?, request))).collect()
     }
 
-    /// A server that points at itself is restored along with its allocator, so its memory is no help.
-    fn is_own_server(&self) -> bool {
-        self.branch.is_some_and(|branch| branch.peer.start == self.start)
+    fn fleet(&self) -> Option<FleetId> {
+        Some(self.record.fleet).filter(|&fleet| self.record.has_fleet() && self.record.former_fleet != Some(fleet))
     }
 
-    fn is_known(&self, at: &Situation) -> bool {
-        let is_reported = match &self.reporting {
-            Reporting::NotBegun => false,
-            Reporting::Underway(pages) => pages.has_begun && !self.memory.identity().is_foreign,
-            Reporting::Done => true,
-        };
-        is_reported || at.is_standby || self.is_own_server()
+    fn letter(&self, request: Request) -> Letter {
+        let Seat { member, term, receipt, .. } = self.seat;
+        Letter { from: Sender { member, term, receipt }, request }
+    }
+
+    fn change_record(&mut self, home: Option<&impl Store>, edit: impl FnOnce(&mut Record)) -> Result<()> {
+        match home {
+            Some(home) => {
+                self.record = home.change_record(|record| {
+                    edit(record);
+                    *record
+                })?
+            }
+            None => edit(&mut self.record),
+        }
+        Ok(())
+    }
+
+    fn save(&self, home: Option<&impl Store>, fact: &Fact) -> Result<()> {
+        home.map_or(Ok(()), |home| memory::save(home, &self.record, fact))
     }
 
     /// Renews once a tenth of the lease is used, or sooner if IDs that run ahead are near its end.
     fn claim(&mut self, at: &Situation) -> Option<Claim> {
-        let GeneratorView { layout, reached, lease } = at.generator?;
-        let left = lease.map_or(0, |lease| lease.until - at.clock.max(reached));
+        // Its first lease would take the place of a row that it has yet to report.
+        let Some((layout, reached)) = at.generator.filter(|_| !at.is_standby && (self.lease.is_some() || self.is_in_step())) else {
+            self.renew_at = at.now + HEARTBEAT;
+            return None;
+        };
+        let left = self.lease.map_or(0, |lease| lease.until - at.clock.max(reached));
         if at.now < self.renew_at && (left > mark::LEAD || at.now < self.claimed_at + RETRY) {
             return None;
         }
         (self.claimed_at, self.renew_at) = (at.now, at.now + RETRY);
         let (holder, name, pin, lease_time) = (self.holder, self.name.clone(), self.pin, at.lease_time);
-        Some(Claim { holder, name, pin, layout, lease_time, clock: at.clock, reached, held: lease })
+        Some(Claim { holder, name, pin, layout, lease_time, clock: at.clock, reached, held: self.lease })
     }
 
-    fn page(&mut self, at: &Situation) -> Option<Request> {
-        if self.is_own_server() || at.now < self.page_at {
-            return None;
-        }
-        if matches!(self.reporting, Reporting::NotBegun) && (!at.is_standby || self.memory.identity().is_known) {
-            if !at.is_saved || self.memory.has_unsaved() {
-                return None;
-            }
-            self.reporting = Reporting::Underway(Pages::of(&self.memory));
+    fn page(&mut self, home: Option<&impl Store>, at: &Situation) -> Result<Option<Request>> {
+        let Some(welcome) = self.welcome.clone() else { return Ok(None) };
+        let is_report_due = !self.is_in_step() && self.reporting.is_none();
+        if at.now < self.page_at && (at.is_standby || !is_report_due) {
+            return Ok(None);
         }
         // If this is lost or put off, it is sent again after a pause.
         self.page_at = at.now + RETRY;
-        let Reporting::Underway(pages) = &self.reporting else {
-            if self.cursor.round.is_none() {
-                (self.round_began, self.summons_heeded) = (at.now, self.welcome.as_ref()?.summons);
-            }
-            return Some(Request::Learn(self.cursor));
-        };
-        Some(Request::Report(pages.next(self.memory.identity(), &self.name)))
+        if !at.is_standby && !self.is_in_step() {
+            return self.report(home, welcome.fleet).map(Some);
+        }
+        if at.is_standby || home.is_none() || !welcome.has_facts {
+            self.page_at = at.now + HEARTBEAT;
+            return Ok(None);
+        }
+        if let Some((cursor, _)) = self.round {
+            return Ok(Some(Request::Learn(cursor)));
+        }
+        (self.round_began, self.news_heeded) = (at.now, welcome.urgent_news);
+        Ok(Some(Request::Learn(Cursor { since: self.seat.saved, round: None })))
     }
 
-    fn on_own_reply(&mut self, request: Request, reply: Reply, at: &Situation, effects: &mut Vec<Effect<C>>) {
+    /// The same page until it is taken.
+    fn report(&mut self, home: Option<&impl Store>, fleet: FleetId) -> Result<Request> {
+        if self.reporting.is_none() {
+            if let Some(home) = home {
+                home.outlast_writers()?;
+                // Only a member's copy of the list and the leases is of any use to an allocator.
+                if self.record.standing != Standing::Joined && self.record.fleet == fleet {
+                    home.forget_fleet()?;
+                }
+            }
+            // Its own counters are durably stale before the allocator hears of them.
+            if !self.record.has_joined(fleet) {
+                self.change_record(home, |record| record.join(fleet))?;
+            }
+        }
+        let fresh = Reporting { page: Page::First, next: None, has_secrets: false, unshared: self.record.unshared };
+        let (reporting, mut facts) = (self.reporting.get_or_insert(fresh), Vec::new());
+        if let Some(home) = home {
+            (facts, reporting.next) = memory::read(home, &self.record, &reporting.page)?;
+        }
+        for fact in &mut facts {
+            if let Fact::Key(name, _) = fact && !reporting.has_secrets {
+                *fact = Fact::KeyName(name.clone());
+            }
+        }
+        let (Seat { era, predecessor, .. }, is_foreign) = (self.seat, self.record.is_foreign);
+        Ok(Request::Report(Report { era, predecessor, is_foreign, facts, is_last: reporting.next.is_none() }))
+    }
+
+    fn on_own_reply(&mut self, home: Option<&impl Store>, request: Request, reply: Reply, at: &Situation, effects: &mut Vec<Effect<C>>) -> Result<()> {
         // Counted from the reply, so that over a slow link a claim that is refused leaves room for other work.
-        if matches!(request, Request::Lease { .. }) {
+        if matches!(request, Request::Lease(_)) {
             (self.claimed_at, self.renew_at) = (at.now, at.now + RETRY);
         }
-        match reply {
-            Reply::SendSecrets => {
-                if let Reporting::Underway(pages) = &mut self.reporting {
-                    (pages.has_secrets, self.page_at) = (true, at.now);
-                }
+        match (request, reply) {
+            (_, Reply::Welcome(welcome)) => self.on_welcome(welcome, at, effects),
+            (_, Reply::Itself) => {
+                self.welcome = None;
+                effects.push(Effect::Itself);
             }
-            Reply::Welcome(welcome) => self.on_welcome(welcome, at, effects),
-            Reply::OtherFleet => {
-                (self.welcome, self.branch, self.is_in_other_fleet) = (None, None, true);
+            (_, Reply::OtherFleet) => {
+                (self.welcome, self.is_in_other_fleet) = (None, true);
                 effects.push(Effect::OtherFleet);
             }
-            Reply::Lease(lease) => self.on_lease(lease, at, effects),
-            Reply::Facts { facts, next, pause } => self.on_facts(facts, next, pause, at, effects),
-            Reply::Failed(failure) | Reply::Later(failure) if matches!(request, Request::Hello(_)) => {
-                effects.push(Effect::HangUp(failure.explain()))
+            (_, Reply::Copied) => {
+                self.seat = self.seat.succeed(true, home.map_or(Uuid::from_u128(self.seat.member.as_u128() + 1), fresh_id));
+                (self.welcome, self.reporting, self.round, self.own, self.hello_at) = (None, None, None, None, at.now);
             }
-            Reply::Failed(failure)
-                if matches!(request, Request::Lease { .. }) && failure.sqlstate != QUERY_CANCELED =>
-            {
-                effects.push(Effect::LeaseRefused(failure))
+            (_, Reply::SendSecrets) => {
+                self.reporting.iter_mut().for_each(|reporting| reporting.has_secrets = true);
+                self.page_at = at.now;
             }
-            Reply::Failed(failure) | Reply::Later(failure) => effects.push(Effect::Trouble(failure)),
-            _ => {
-                if let Request::Report(page) = request {
-                    self.on_reported(&page, at);
-                }
-            }
+            (_, Reply::Lease(lease)) => self.on_lease(home, lease, at, effects)?,
+            (_, Reply::Facts(facts)) => self.on_facts(home, facts, at, effects)?,
+            (_, Reply::NoNews(pause)) => self.page_at = at.now + pause.max(1),
+            (Request::Hello(_), Reply::Later(failure)) if failure.is_lock_timeout() => self.hello_at = at.now + LEAST_RENEWAL,
+            (Request::Hello(_), Reply::Failed(failure) | Reply::Later(failure)) => effects.push(Effect::HangUp(failure.explain())),
+            (Request::Lease(_), Reply::Failed(failure)) if failure.sqlstate != QUERY_CANCELED => effects.push(Effect::LeaseRefused(failure)),
+            (_, Reply::Failed(failure) | Reply::Later(failure)) => effects.push(Effect::Trouble(failure)),
+            (Request::Report(_), _) => self.on_reported(home, at)?,
+            _ => {}
         }
+        Ok(())
     }
 
     fn on_welcome(&mut self, welcome: Welcome, at: &Situation, effects: &mut Vec<Effect<C>>) {
-        let branch = Branch { peer: welcome.peer, fleet: welcome.fleet, term: welcome.term };
-        let before = self.branch.replace(branch);
-        if before != Some(branch) {
-            if before.is_some_and(|before| before.peer == branch.peer) {
-                effects.push(Effect::DiscardBlocks);
-            }
-            (self.reporting, self.cursor) = (Reporting::NotBegun, Cursor::default());
+        let before = self.last_welcome.replace(welcome.clone());
+        if before.as_ref().is_some_and(|before| before.start == welcome.start && before.era != welcome.era) {
+            effects.push(Effect::DiscardBlocks);
+        }
+        if before.as_ref().is_none_or(|before| (before.start, before.term) != (welcome.start, welcome.term)) {
             // The lease may be one that this allocator has lost.
-            (self.renew_at, self.page_at) = (at.now, at.now);
+            (self.reporting, self.round, self.renew_at, self.page_at) = (None, None, at.now, at.now);
         }
-        if !self.is_own_server() {
-            self.memory
-                .change_identity(|identity| (identity.fleet, identity.term) = (Some(welcome.fleet), welcome.term));
+        if !at.is_standby {
+            self.seat.term = welcome.term;
+            if welcome.wants_report {
+                (self.seat.saved, self.own) = (None, None);
+            } else if self.record.has_joined(welcome.fleet) {
+                self.seat.era = welcome.era;
+            }
         }
-        if welcome.summons != self.summons_heeded
-            && matches!(self.reporting, Reporting::Done)
-            && self.cursor.round.is_none()
-        {
+        let has_new_facts = welcome.has_facts && before.as_ref().is_some_and(|before| !before.has_facts);
+        if has_new_facts || welcome.urgent_news != self.news_heeded && self.round.is_none() && !welcome.wants_report {
             self.page_at = at.now;
         }
         // Most waits are over in a moment, so look again soon, and less often as one drags on.
         self.hello_pause = if welcome.waiting.is_some() { (2 * self.hello_pause).clamp(10, HEARTBEAT / 2) } else { 0 };
         if welcome.waiting.is_some() {
             self.hello_at = at.now + self.hello_pause;
-        } else if self.welcome.as_ref().is_some_and(|before| before.waiting.is_some()) {
+        } else if before.is_some_and(|before| before.waiting.is_some()) {
             self.renew_at = at.now;
         }
         effects.push(Effect::Welcomed { waiting: welcome.waiting.clone() });
         (self.welcome, self.is_in_other_fleet) = (Some(welcome), false);
     }
 
-    fn on_lease(&mut self, lease: Lease, at: &Situation, effects: &mut Vec<Effect<C>>) {
-        let left = (lease.until - at.clock).clamp(0, at.lease_time);
+    fn on_lease(&mut self, home: Option<&impl Store>, granted: Lease, at: &Situation, effects: &mut Vec<Effect<C>>) -> Result<()> {
+        let left = (granted.until - at.clock).clamp(0, at.lease_time);
         // Renewing is how the holder of a pin shows that it is alive.
-        self.renew_at = at.now + (left / 10).clamp(TICK, if self.pin.is_some() { HEARTBEAT } else { Millis::MAX });
-        let (holder, name, pinned) = (Some(self.holder), self.name.clone(), self.pin.is_some());
-        self.learn(Fact::Lease(Entry { lease, holder, name, pinned, renewed: at.clock }));
-        effects.push(Effect::Lease(lease));
+        self.renew_at = at.now + (left / 10).clamp(LEAST_RENEWAL, if self.pin.is_some() { HEARTBEAT } else { Millis::MAX });
+        let until = self.lease.filter(|held| held.is_same(granted)).map_or(granted.until, |held| held.until.max(granted.until));
+        let (lease, holder) = (Lease { until, ..granted }, Holder::Member(self.holder));
+        self.save(home, &Fact::Lease(Entry { lease, holder, name: self.name.clone(), pinned: self.pin.is_some(), renewed: at.clock }))?;
+        self.lease = Some(lease);
+        effects.push(Effect::Lease(self.lease));
+        Ok(())
     }
 
-    fn on_reported(&mut self, page: &Report, at: &Situation) {
+    fn on_reported(&mut self, home: Option<&impl Store>, at: &Situation) -> Result<()> {
         // The hello before it may have begun another report.
-        let Reporting::Underway(pages) = &mut self.reporting else { return };
-        pages.taken(page);
-        self.page_at = at.now;
-        self.memory.change_identity(|identity| identity.is_known = true);
-        if page.is_last {
-            self.reporting = Reporting::Done;
-            self.memory.change_identity(|identity| (identity.last_reported, identity.is_foreign) = (page.term, false));
+        let Some(reporting) = self.reporting.take() else { return Ok(()) };
+        (self.page_at, self.hello_at) = (at.now, at.now);
+        if let Some(page) = reporting.next.clone() {
+            self.reporting = Some(Reporting { page, ..reporting });
+            return Ok(());
         }
+        // The former fleet's members and leases mean nothing in this one.
+        if let Some(home) = home.filter(|_| self.record.is_foreign) {
+            home.forget_fleet()?;
+        }
+        // Whether it was taken as whole, the next hello will say.
+        (self.welcome, self.renew_at, self.seat.saved) = (None, at.now, None);
+        self.change_record(home, |record| {
+            if record.unshared == reporting.unshared {
+                (record.unshared, record.is_foreign) = (0, false);
+            }
+        })
     }
 
-    fn on_facts(
-        &mut self,
-        facts: Vec<Fact>,
-        next: Cursor,
-        pause: Millis,
-        at: &Situation,
-        effects: &mut Vec<Effect<C>>,
-    ) {
-        // An allocator that has not had the report may know less than the memory does.
-        if !matches!(self.reporting, Reporting::Done) && !at.is_standby {
-            return;
-        }
+    fn on_facts(&mut self, home: Option<&impl Store>, Facts { facts, next, pause }: Facts, at: &Situation, effects: &mut Vec<Effect<C>>) -> Result<()> {
+        let Some(home) = home else { return Ok(()) };
+        let mut list = self.round.take().map_or_else(Vec::new, |(_, list)| list);
         for fact in facts {
-            if let Fact::Tag(tag, TagFact { cut, .. }) = &fact
-                && *cut > self.memory.tag(tag).map_or(0, |known| known.cut)
-            {
+            if let Fact::Tag(tag, TagFact { cut, .. }) = &fact && *cut > 0 && home.counter(tag)?.is_none_or(|row| row.cut < *cut) {
                 effects.push(Effect::Cut(clip(tag), *cut));
             }
-            self.learn(fact);
+            if matches!(fact, Fact::Member(_)) { list.push(fact) } else { memory::save(home, &self.record, &fact)? }
         }
-        // However many tags there are, learning takes at most a tenth of the time.
-        let pause = pause.max(10 * (at.now - self.round_began));
-        (self.cursor, self.page_at) = (next, if next.round.is_some() { at.now } else { at.now + pause });
+        if next.round.is_some() {
+            (self.round, self.page_at) = (Some((next, list)), at.now);
+            return Ok(());
+        }
+        // Last, since it may say that the one member which knew some ceiling is off the list.
+        list.iter().try_for_each(|fact| memory::save(home, &self.record, fact))?;
+        (self.seat.saved, self.seat.predecessor) = (next.since, None);
+        self.own = home.lease_of(Holder::Allocator)?.map(|entry| entry.lease);
+        // However many tags there are, learning takes at most a tenth of the time, unless it is urgent.
+        let pause = if pause > 0 { pause.max(10 * (at.now - self.round_began)) } else { 0 };
+        (self.page_at, self.hello_at) = (at.now + pause, at.now);
+        Ok(())
     }
 
-    /// Notes what a caller was granted or has made, without waiting to learn of it.
-    fn remember(&mut self, request: &Request, reply: &Reply) {
-        let tag_fact = |tag: &Name, highest, floor, steps| {
-            Fact::Tag(tag.to_string(), TagFact { highest, cut: 0, floor, steps: Some(steps) })
-        };
-        let fact = match (request, reply) {
-            (Request::Grant(Grant { tag, .. }), Reply::Block { block, steps }) => tag_fact(tag, block.last, 0, *steps),
-            (Request::Create { tag, start, steps, .. }, Reply::Done(true)) => {
-                tag_fact(tag, start - 1, start - 1, *steps)
+    /// Saves what a caller was granted or has made, without waiting to learn of it.
+    fn save_answer(&mut self, home: Option<&impl Store>, request: &Request, reply: Reply) -> Result<Reply> {
+        let fact = match (request, &reply) {
+            (Request::Grant(Grant { tag, .. }), &Reply::Block { block, steps, ceiling }) => {
+                Fact::Tag(tag.to_string(), TagFact { highest: block.last, ceiling, steps: Some(steps), ..TagFact::default() })
             }
             (Request::CreateKey { name, key, .. }, Reply::Done(true)) | (Request::Key { name }, Reply::Key(key)) => {
+                if let Some(home) = home && home.key(name)?.is_some_and(|own| own != *key) {
+                    return Ok(Reply::Failed(Error::KeyConflict(name.to_string()).into()));
+                }
                 Fact::Key(name.to_string(), key.clone())
             }
-            _ => return,
+            // It may have changed a tag, or be waiting for this very member to save a ceiling.
+            (_, Reply::Done(true) | Reply::Later(_)) => {
+                self.page_at = Monotonic::default();
+                return Ok(reply);
+            }
+            _ => return Ok(reply),
         };
-        self.learn(fact);
+        self.save(home, &fact).map(|()| reply)
     }
+}
 
-    fn learn(&mut self, fact: Fact) {
-        if !self.is_own_server() {
-            self.memory.learn(fact);
-        }
-    }
+fn fresh_id(home: &impl Store) -> Uuid {
+    uuid::Builder::from_random_bytes(Uuid::from_u64_pair(home.random() as u64, home.random() as u64).into_bytes()).into_uuid()
 }

@@ -1,151 +1,102 @@
-//! What a member remembers of its fleet, across its own restarts.
+//! A member's memory: the allocator's catalog, saved in the same tables of the member's own database.
 //!
-//! It holds every grant made to this member, and everything else that the allocator knew a moment
-//! ago. So the members together can put a restored allocator right, its own draws included.
+//! Invariant: the rows cover every grant that the member has used. So they are as fresh as its keys
+//! in any backup, dump, standby or point-in-time recovery.
 
-use super::lease::Entry;
-use super::protocol::{Fact, KnownMember, TagFact};
-use super::record::{FleetId, Term};
-use crate::logic::codes::opaque::OpaqueKey;
-use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, BTreeSet};
-use uuid::Uuid;
+use super::counter::{CounterRow, REMEMBERED};
+use super::listing::Listing;
+use super::protocol::{Fact, TagFact};
+use super::record::Record;
+use super::store::{Catalog, Store};
+use crate::logic::draw::block::Steps;
+use crate::logic::error::Result;
+use crate::logic::name::{self, Name};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Identity {
-    pub member: Uuid,
-    /// A digest of the data folder and the address that `member` belongs to.
-    pub place: u64,
-    pub copied_from: Option<Uuid>,
-    pub fleet: Option<FleetId>,
-    /// The fleet before `idgen.change_fleet()`. Its facts stay foreign until they are reported.
-    pub former_fleet: Option<FleetId>,
-    pub is_foreign: bool,
-    /// The latest term met, and the last one that was given a whole report.
-    pub term: Term,
-    pub last_reported: Term,
-    /// An allocator may be waiting for `member`, so it reports even as a standby.
-    pub is_known: bool,
-    /// Keys that the two fleets have different secrets for.
-    pub conflicts: BTreeSet<String>,
+/// The allocator has had all that the member knew, so its word replaces the member's.
+pub fn save(store: &impl Store, record: &Record, fact: &Fact) -> Result<()> {
+    match fact {
+        Fact::Member(member) => store.save_listing(&Listing { member: member.clone(), ..Listing::default() }),
+        Fact::Lease(entry) => store.save_lease(entry),
+        Fact::Key(name, key) => {
+            // A key of its own stays, since stored codes must decode for ever.
+            if store.insert_key(name, key)? || store.key(name)?.as_ref() == Some(key) {
+                store.share_key(name, record.fleet)?;
+            }
+            Ok(())
+        }
+        Fact::KeyName(_) => Ok(()),
+        Fact::Tag(tag, fact) => save_tag(store, record, name::clip(tag), *fact),
+    }
 }
 
-/// A line of the file that holds the memory. Later lines overrule earlier ones.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Note {
-    Identity(Identity),
-    Fact(Fact),
+fn save_tag(store: &impl Store, record: &Record, tag: Name, fact: TagFact) -> Result<()> {
+    let is_tag = name::split(&tag).is_none();
+    let known = if is_tag { store.steps(&tag)? } else { None };
+    let lock = edit_row(store, record, &tag, known.or(fact.steps), |row| {
+        (row.value, row.offered) = (row.value.max(fact.highest), fact.ceiling);
+        (row.cut, row.floor) = (row.cut.max(fact.cut), row.floor.max(fact.floor));
+    })?;
+    match (known, fact.steps) {
+        (Some(_), None) => store.delete_tag(tag, lock, true),
+        (Some(known), Some(steps)) if known != steps => store.set_steps(tag, steps),
+        (None, Some(steps)) if is_tag => {
+            drop(lock);
+            store.insert_tag(tag, steps, CounterRow::default()).map(drop)
+        }
+        _ => Ok(()),
+    }
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Memory {
-    identity: Identity,
-    members: BTreeMap<Uuid, KnownMember>,
-    leases: BTreeMap<u32, Entry>,
-    keys: BTreeMap<String, OpaqueKey>,
-    tags: BTreeMap<String, TagFact>,
-    unsaved: Vec<Note>,
+/// For a database that draws beside its server's home, so that its own dumps cover its keys.
+pub fn save_use(store: &impl Store, name: &str, highest: i64) -> Result<()> {
+    if store.counter(name)?.is_some_and(|row| row.value >= highest) {
+        return Ok(());
+    }
+    edit_row(store, &store.record()?, name, None, |row| row.value = row.value.max(highest)).map(drop)
 }
 
-impl Memory {
-    /// A copy remembers all that its source did, but is another member, so it cannot answer for it.
-    pub fn load(notes: impl IntoIterator<Item = Note>, place: u64, fresh_id: Uuid) -> Memory {
-        let mut memory = Memory::default();
-        notes.into_iter().for_each(|note| memory.apply(note));
-        if memory.identity.place != place || memory.identity.member.is_nil() {
-            memory.change_identity(|identity| {
-                identity.copied_from = Some(identity.member).filter(|member| !member.is_nil());
-                (identity.member, identity.place, identity.is_known) = (fresh_id, place, false);
-            });
+fn edit_row<S: Store>(store: &S, record: &Record, name: &str, steps: Option<Steps>, edit: impl FnOnce(&mut CounterRow)) -> Result<S::Lock> {
+    let (mut lock, stored, _) = loop {
+        match store.lock_counter(name)? {
+            Some(locked) => break locked,
+            None => store.supply_counter(name, CounterRow { tenure: REMEMBERED, ..CounterRow::new(0, record, store.random()) })?,
         }
-        memory
+    };
+    let mut row = CounterRow { tenure: REMEMBERED, ..steps.map_or(stored, |steps| stored.settled(steps, record)) };
+    edit(&mut row);
+    if row != stored {
+        store.write_counter(&mut lock, row, false);
     }
+    Ok(lock)
+}
 
-    pub fn identity(&self) -> &Identity {
-        &self.identity
-    }
+/// Where the next page of a database's facts begins.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Page {
+    /// The members, the leases and the keys.
+    First,
+    LinesAfter(String),
+}
 
-    pub fn change_identity(&mut self, change: impl FnOnce(&mut Identity)) {
-        let mut identity = self.identity.clone();
-        change(&mut identity);
-        if identity != self.identity {
-            self.note(Note::Identity(identity));
+/// Some of what the database holds, and the page that follows.
+pub fn read(store: &impl Catalog, record: &Record, page: &Page) -> Result<(Vec<Fact>, Option<Page>)> {
+    let mut facts = Vec::new();
+    let after = match page {
+        Page::First => {
+            facts.extend(store.roster(-1)?.into_iter().map(|listing| Fact::Member(listing.member)));
+            facts.extend(store.leases(None)?.into_iter().map(Fact::Lease));
+            facts.extend(store.keys(None)?.into_iter().map(|(name, key)| Fact::Key(name, key)));
+            ""
         }
+        Page::LinesAfter(name) => name,
+    };
+    let lines = store.lines_after(after)?;
+    let next = lines.last().map(|line| Page::LinesAfter(line.name.clone()));
+    for line in lines {
+        let fact = line.fact(record);
+        // Whatever another fleet has granted is new to this one, up to that one's ceiling.
+        let foreign = TagFact { highest: fact.highest.max(fact.ceiling), is_own: true, ..fact };
+        facts.push(Fact::Tag(line.name, if record.is_foreign { foreign } else { fact }));
     }
-
-    pub fn tag(&self, tag: &str) -> Option<TagFact> {
-        self.tags.get(tag).copied()
-    }
-
-    pub fn key(&self, name: &str) -> Option<&OpaqueKey> {
-        self.keys.get(name)
-    }
-
-    pub fn learn(&mut self, fact: Fact) {
-        match fact {
-            Fact::Key(name, key) if self.key(&name).is_some_and(|known| *known != key) => {
-                self.change_identity(|identity| _ = identity.conflicts.insert(name))
-            }
-            Fact::Tag(tag, heard) => {
-                let known = self.tag(&tag).unwrap_or(heard);
-                let fact = TagFact {
-                    highest: heard.highest.max(known.highest),
-                    cut: heard.cut.max(known.cut),
-                    floor: heard.floor.max(known.floor),
-                    ..heard
-                };
-                self.note(Note::Fact(Fact::Tag(tag, fact)));
-            }
-            fact => self.note(Note::Fact(fact)),
-        }
-    }
-
-    /// Members and leases come first: they are the likeliest to show that the allocator has forgotten.
-    pub fn facts(&self) -> impl DoubleEndedIterator<Item = Fact> {
-        let members = self.members.values().cloned().map(Fact::Member);
-        let leases = self.leases.values().cloned().map(Fact::Lease);
-        let keys = self.keys.iter().map(|(name, key)| Fact::Key(name.clone(), key.clone()));
-        members.chain(leases).chain(keys).chain(self.tags.iter().map(|(tag, fact)| Fact::Tag(tag.clone(), *fact)))
-    }
-
-    pub fn count(&self) -> usize {
-        self.members.len() + self.leases.len() + self.keys.len() + self.tags.len()
-    }
-
-    /// Everything, as the file would hold it if it were written afresh.
-    pub fn all_notes(&self) -> Vec<Note> {
-        [Note::Identity(self.identity.clone())].into_iter().chain(self.facts().map(Note::Fact)).collect()
-    }
-
-    pub fn take_unsaved(&mut self) -> Vec<Note> {
-        std::mem::take(&mut self.unsaved)
-    }
-
-    pub fn has_unsaved(&self) -> bool {
-        !self.unsaved.is_empty()
-    }
-
-    fn note(&mut self, note: Note) {
-        self.unsaved.push(note.clone());
-        self.apply(note);
-    }
-
-    fn apply(&mut self, note: Note) {
-        match note {
-            Note::Identity(identity) => {
-                // The former fleet's members and leases have been reported, and mean nothing in this one.
-                if self.identity.is_foreign && !identity.is_foreign {
-                    self.members.clear();
-                    self.leases.clear();
-                }
-                self.identity = identity;
-            }
-            Note::Fact(Fact::Member(member)) => _ = self.members.insert(member.id, member),
-            Note::Fact(Fact::Lease(entry)) => _ = self.leases.insert(entry.lease.node, entry),
-            Note::Fact(Fact::Key(name, key)) => _ = self.keys.insert(name, key),
-            Note::Fact(Fact::KeyName(_)) => {}
-            Note::Fact(Fact::Tag(tag, fact)) => _ = self.tags.insert(tag, fact),
-        }
-    }
+    Ok((facts, next))
 }

@@ -3,8 +3,13 @@
 //! A batch starts with a `Hello`, and the rest of it is carried out only if that is welcomed. So
 //! whatever stands between the two, no request reaches another fleet or an overtaken allocator
 //! unnoticed. The allocator may stop early, and the requests that it leaves unanswered did nothing.
+//!
+//! Each reply that a member has to save comes with a *receipt*, a number that rises and that both
+//! write down. The member shows its latest with every request, so whichever of the two has lost
+//! history finds out at the next hello.
 
 use super::lease::{Claim, Entry, Lease};
+use super::listing::KnownMember;
 use super::record::{FleetId, Term};
 use crate::logic::codes::opaque::OpaqueKey;
 use crate::logic::draw::block::{Block, Steps};
@@ -15,74 +20,55 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 /// Raise this with any change to the types below that the other side would misread.
-pub const VERSION: i32 = 2;
+pub const VERSION: i32 = 3;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Letter {
+    pub from: Sender,
+    pub request: Request,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sender {
+    pub member: Uuid,
+    /// The latest that it has saved.
+    pub term: Term,
+    pub receipt: i64,
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     Hello(Hello),
     Report(Report),
-    /// What has changed at the allocator, for the member to remember.
+    /// What has changed at the allocator, for the member to save.
     Learn(Cursor),
-    /// To the allocator that a member has left for a copy of it.
-    Farewell {
-        member: Uuid,
-        holder: Uuid,
-        fleet: FleetId,
-        term: Term,
-    },
-    Lease {
-        claim: Claim,
-        member: Option<Uuid>,
-    },
-    Release {
-        holder: Uuid,
-        reached: UnixTime,
-    },
+    /// To the allocator that a member has left for a copy of it, whose term it shows.
+    Farewell { holder: Uuid, fleet: FleetId },
+    Lease(Claim),
+    Release { holder: Uuid, reached: UnixTime },
     Grant(Grant),
-    Describe {
-        tag: Name,
-    },
-    Create {
-        tag: Name,
-        start: i64,
-        steps: Steps,
-        if_not_exists: bool,
-        is_for_sequence: bool,
-    },
-    Alter {
-        tag: Name,
-        step: Option<i64>,
-        max_step: Option<i64>,
-    },
+    Describe { tag: Name },
+    Create { tag: Name, start: i64, steps: Steps, if_not_exists: bool, is_for_sequence: bool },
+    Alter { tag: Name, step: Option<i64>, max_step: Option<i64> },
     Advance {
         tag: Name,
         past: i64,
         /// The asker vouches that no value above `past` was used anywhere, which a stale tag needs.
         may_revive: bool,
     },
-    Drop {
-        tag: Name,
-    },
-    CreateKey {
-        name: Name,
-        key: OpaqueKey,
-        if_not_exists: bool,
-    },
-    Key {
-        name: Name,
-    },
-    /// The tags and keys of a database that is joining.
+    Drop { tag: Name },
+    CreateKey { name: Name, key: OpaqueKey, if_not_exists: bool },
+    Key { name: Name },
+    /// The tags and keys of a database that is joining beside its server's home.
     HandOver(Vec<Fact>),
     /// The fleet that the allocator serves, for another database on its server.
     Fleet,
-    /// The node number that the allocator's own server may issue under.
+    /// The node number that the allocator's own server may issue under, and up to when.
     OwnNode,
     /// How many servers besides the asker's may be drawing on the fleet's tags.
-    OtherWriters {
-        is_member: bool,
-    },
-    /// Answered by the member's worker.
+    OtherWriters,
+    /// Answered by the member itself.
     ChangeFleet,
 }
 
@@ -91,18 +77,17 @@ pub enum Request {
 pub enum Reply {
     Welcome(Welcome),
     OtherFleet,
-    /// `pause` is how long to leave between two rounds, which depends on the fleet's size.
-    Facts {
-        facts: Vec<Fact>,
-        next: Cursor,
-        pause: Millis,
-    },
+    /// The member points at its own server.
+    Itself,
+    /// Another server has, or has had, the member's id.
+    Copied,
+    Receipted(i64, Box<Reply>),
+    Facts(Facts),
+    /// Nothing has changed. The pause is as in `Facts`.
+    NoNews(Millis),
     Fleet(FleetId),
     Lease(Lease),
-    Block {
-        block: Block,
-        steps: Steps,
-    },
+    Block { block: Block, steps: Steps, ceiling: i64 },
     Tag {
         #[serde(flatten)]
         steps: Steps,
@@ -116,10 +101,7 @@ pub enum Reply {
     /// Carried out. False: there was nothing to change.
     Done(bool),
     /// The member decides whether its caller may be shown `similar`.
-    UnknownTag {
-        tag: String,
-        similar: Option<String>,
-    },
+    UnknownTag { tag: String, similar: Option<String> },
     /// Nothing was done, for a cause that can end by itself.
     Later(Failure),
     Failed(Failure),
@@ -132,52 +114,54 @@ pub struct Grant {
     pub step: i64,
     pub least: i64,
     pub above: i64,
-    /// The asker is a member, which will remember the block.
-    pub is_remembered: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hello {
-    /// The member's `Peer::start`.
+    /// Random for each start of a server. It is how one knows that it points at itself.
     pub start: Uuid,
+    pub name: String,
     /// None until it has joined one.
     pub fleet: Option<FleetId>,
-    pub term: Term,
-    /// A standby draws nothing and is not waited for, so what it hears does not count as remembered.
+    /// A standby only fetches keys, and is not listed.
     pub is_standby: bool,
-    /// It knows of everything from before this horizon, in this start of an allocator.
-    pub learnt: Option<(Uuid, Horizon)>,
+    /// It is a copy of a member.
+    pub is_related: bool,
+    pub saved: Option<Horizon>,
+    /// The allocator's own lease, as of `saved`.
+    pub own: Option<Lease>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Welcome {
-    pub peer: Peer,
+    pub start: Uuid,
     pub fleet: FleetId,
     pub term: Term,
+    pub era: Term,
+    pub wants_report: bool,
+    /// False while it collects reports, and so may know less than the member does.
+    pub has_facts: bool,
     /// Changes when there is something to learn at once, such as that a tag was advanced or dropped.
-    pub summons: u64,
+    pub urgent_news: u64,
     /// Why it grants nothing just now.
     pub waiting: Option<Failure>,
 }
 
-/// One database of one start of a server. It is how a server knows that it points at itself.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Peer {
-    pub start: Uuid,
-    pub database: u32,
+/// The member whose rows another's were copied from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Predecessor {
+    pub id: Uuid,
+    /// So the copy is its successor, and answers for it.
+    pub has_stopped: bool,
 }
 
-/// A page of what a member remembers. The first page also makes it a known member.
+/// A page of what a member has saved.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
-    pub member: Uuid,
-    pub name: String,
-    /// The member whose data folder this one's was copied from.
-    pub copied_from: Option<Uuid>,
-    /// The term that it is reporting to, and the last one that it finished a report to.
-    pub term: Term,
-    pub last_reported: Term,
-    /// The facts are from the fleet that it has left.
+    /// As in its seat.
+    pub era: Term,
+    pub predecessor: Option<Predecessor>,
+    /// The facts are from a fleet that it has left.
     pub is_foreign: bool,
     pub facts: Vec<Fact>,
     pub is_last: bool,
@@ -195,23 +179,27 @@ pub enum Fact {
     Tag(String, TagFact),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct KnownMember {
-    pub id: Uuid,
-    pub name: String,
-    /// Rises when it is retired and when it comes back, so it is retired while this is odd.
-    pub revision: i64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TagFact {
     pub highest: i64,
+    pub ceiling: i64,
     /// Cached values up to here must be given up.
     pub cut: i64,
     /// Its new scopes start above this.
     pub floor: i64,
     /// None once the tag is dropped.
     pub steps: Option<Steps>,
+    /// The teller has issued these values itself, and not by the fleet's grant.
+    pub is_own: bool,
+}
+
+/// A page of what has changed. The member has it all once `next` has no round under way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Facts {
+    pub facts: Vec<Fact>,
+    pub next: Cursor,
+    /// How long to leave between two rounds, which depends on the fleet's size.
+    pub pause: Millis,
 }
 
 /// How far a member has got in learning. A round takes as many pages as the counters need.
@@ -219,20 +207,26 @@ pub struct TagFact {
 pub struct Cursor {
     /// Everything from before this is known. None asks for all.
     pub since: Option<Horizon>,
-    /// Within a round: where the allocator stood when it began, and the next block of its table.
+    /// Within a round: where the allocator stood when it began, and the next page.
     pub round: Option<(Horizon, u32)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// A point in an allocator's history.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Horizon {
+    pub era: Term,
     /// For rows that move in place.
     pub position: Lsn,
     /// For rows that transactions write: the oldest one that was still running.
     pub transaction: u32,
-    /// While this count of the allocator's stays the same, no tag has changed.
-    pub tag_changes: u64,
-    /// The number that the allocator's server issues under with no lease, and its mark.
-    pub own: Option<(u32, UnixTime)>,
+    /// Of the list of members.
+    pub revision: i64,
+    /// The start that the two counts are of.
+    pub start: i64,
+    /// While this stays the same, no counter has news.
+    pub news: u64,
+    /// While this does, nothing is granted or issued.
+    pub activity: u64,
 }
 
 impl Request {
@@ -240,9 +234,7 @@ impl Request {
     pub fn is_repeatable(&self) -> bool {
         !matches!(
             self,
-            Request::Create { if_not_exists: false, .. }
-                | Request::Drop { .. }
-                | Request::CreateKey { if_not_exists: false, .. }
+            Request::Create { if_not_exists: false, .. } | Request::Drop { .. } | Request::CreateKey { if_not_exists: false, .. }
         )
     }
 }

@@ -5,9 +5,10 @@
 //! costs one write however many tags there are, and any copy of the two tables still owes it.
 
 use super::history::{Event, Kind, RESTORE_SKIP};
+use super::lease::Lease;
 use crate::logic::codes::layout::Layout;
 use crate::logic::draw::mark::Stamped;
-use crate::logic::time::Millis;
+use crate::logic::time::{Millis, UnixTime};
 use serde::{Deserialize, Serialize};
 
 /// Random, and carried by every copy of the fleet's allocator. Its upper half is drawn with the
@@ -29,12 +30,16 @@ pub struct Term(pub i64);
 
 impl Term {
     pub fn next(self, random: u32) -> Term {
-        Term(((self.0 >> 32) + 1).min(i32::MAX.into()) << 32 | i64::from(random))
+        Term((self.number() + 1).min(i32::MAX.into()) << 32 | i64::from(random))
+    }
+
+    pub fn number(self) -> i64 {
+        self.0 >> 32
     }
 
     /// `other` is later, or is a sibling.
     pub fn is_overtaken_by(self, other: Term) -> bool {
-        other != self && other.0 >> 32 >= self.0 >> 32
+        other != self && other.number() >= self.number()
     }
 }
 
@@ -44,6 +49,8 @@ pub struct Skips {
     /// In thousandths of a tag's `max_step`.
     pub lost: i64,
     pub switchovers: i64,
+    /// Each takes a counter to its ceiling.
+    pub recoveries: i64,
 }
 
 impl Skips {
@@ -67,6 +74,8 @@ pub struct Lineage {
     pub database: u32,
     pub timeline: u32,
     pub event: i64,
+    /// The server is a base backup whose source may still run.
+    pub is_unconfirmed: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -79,52 +88,30 @@ pub enum Standing {
     Joined,
 }
 
-/// An allocator only renews leases until every member has reported.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Hold {
+/// How far a recovery has got.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Recovery {
+    #[default]
+    None,
+    /// It waits for every listed member's report.
+    Collecting(Loss),
+    /// It waits for every listed member to save the new list and ceilings.
+    Announcing,
+}
+
+/// What an allocator knows of what it has forgotten.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Loss {
     /// From the last commit that survived to the loss, if that is known.
     pub silence: Millis,
+    /// It rests on more than a member's word.
+    pub is_certain: bool,
+    /// The operator has given up on a member's report.
+    pub lacks_report: bool,
 }
 
-/// The number that an unpinned allocator issues under.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum OwnNode {
-    /// After a recovery, until its server asks for a snowflake ID.
-    Needed,
-    /// Not used until a member remembers it, or a later copy could choose the same.
-    Unheard(u32),
-    Taken(u32),
-}
-
-impl Default for OwnNode {
-    fn default() -> OwnNode {
-        OwnNode::Taken(0)
-    }
-}
-
-impl OwnNode {
-    pub fn number(self) -> Option<u32> {
-        match self {
-            OwnNode::Needed => None,
-            OwnNode::Unheard(node) | OwnNode::Taken(node) => Some(node),
-        }
-    }
-
-    fn to_stored(self) -> i64 {
-        match self {
-            OwnNode::Taken(node) => node.into(),
-            OwnNode::Needed => -1,
-            OwnNode::Unheard(node) => -2 - i64::from(node),
-        }
-    }
-
-    fn from_stored(stored: i64) -> OwnNode {
-        match stored {
-            0.. => OwnNode::Taken(stored as u32),
-            -1 => OwnNode::Needed,
-            _ => OwnNode::Unheard((-2 - stored) as u32),
-        }
-    }
+impl Loss {
+    pub const CERTAIN: Loss = Loss { silence: 0, is_certain: true, lacks_report: false };
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -135,30 +122,37 @@ pub struct Record {
     pub layout: Option<Layout>,
     /// Ahead of every one of them. Dumps and `pg_upgrade` drop the server's mark, but carry this.
     pub mark: Stamped,
+    /// It comes from a base backup whose source may still run. Copies of the copy inherit that.
+    pub is_copy: bool,
     pub fleet: FleetId,
+    /// The fleet that a member has been told to leave, or that a restored dump has replaced.
+    pub former_fleet: Option<FleetId>,
     pub standing: Standing,
     /// Rises when the database joins a fleet, which makes all its counters stale at once.
     pub tenure: i64,
-    /// It may have tags or keys that its fleet's allocator has not been given.
-    pub has_unshared: bool,
+    /// Counts the times that it has got rows which its allocator may lack, since it last handed them over.
+    pub unshared: i64,
+    /// What it has yet to hand over comes from another fleet.
+    pub is_foreign: bool,
     pub term: Term,
-    /// Changes with each loss, which is how the table of leases notices one.
-    pub lossy_term: Term,
-    pub hold: Option<Hold>,
-    pub own_node: OwnNode,
-    /// Its `idgen.node_id`, or if that is inherited, its source's.
-    pub own_pin: Option<u32>,
-    /// It has recovered by itself, so it may be a copy whose source still issues under that pin.
-    pub is_pin_inherited: bool,
+    /// The term of the last loss. What members saved before it says nothing of this database's WAL.
+    pub era: Term,
+    /// The term of the last recovery.
+    pub recovered: Term,
+    pub recovery: Recovery,
+    /// The number that an unpinned allocator issues under. None after a recovery, until it has chosen.
+    pub own_node: Option<u32>,
+    /// The ceiling on an allocator's own snowflake IDs. None until it has needed one.
+    pub own_ceiling: Option<Lease>,
     /// The other databases of its server have yet to hand their tags over to this allocator.
     pub is_gathering: bool,
 }
 
 impl Record {
-    pub const COLUMNS: usize = 20;
+    pub const COLUMNS: usize = 30;
 
     pub fn new(lineage: Lineage, fleet: FleetId) -> Record {
-        Record { lineage, fleet, has_unshared: true, ..Record::default() }
+        Record { lineage, fleet, is_copy: lineage.is_unconfirmed, unshared: 1, own_node: Some(0), ..Record::default() }
     }
 
     /// False for an allocator of 0.1.0 too, until a member has come.
@@ -171,55 +165,81 @@ impl Record {
         if self.has_fleet() { fleet == self.fleet } else { fleet.0 >> 32 == self.fleet.0 >> 32 }
     }
 
+    pub fn has_joined(&self, fleet: FleetId) -> bool {
+        self.standing == Standing::Joined && self.fleet == fleet && self.unshared == 0
+    }
+
+    pub fn loss(&self) -> Option<Loss> {
+        if let Recovery::Collecting(loss) = self.recovery { Some(loss) } else { None }
+    }
+
     /// `promotions` is how many lie between the record's timeline and `here`. Only the server's
     /// latest event is known, so any other promotion counts as a crash that loses `failover_skip`.
     pub fn settle(&mut self, here: Lineage, event: Option<Event>, promotions: u32, failover_skip: u32, random: u32) {
         let before = std::mem::replace(&mut self.lineage, here);
+        if here.is_unconfirmed {
+            self.is_copy = true;
+        } else if before == (Lineage { is_unconfirmed: true, ..here }) {
+            self.is_copy = false;
+        }
         if before.system == here.system {
             let is_new = |event: &Event| event.id != before.event && event.timeline == here.timeline;
             let event = event.filter(is_new).filter(|event| promotions > 0 || !event.kind.is_promotion());
-            for _ in u32::from(event.is_some_and(|event| event.kind.is_promotion()))..promotions {
+            let is_promotion = event.is_some_and(|event| event.kind.is_promotion());
+            let unseen = if is_promotion { promotions - 1 } else { promotions };
+            for _ in 0..unseen {
                 self.skips.lose(failover_skip, 0);
-                self.branch(Some(Hold::default()), random);
+                self.begin_recovery(Loss::CERTAIN, random);
             }
-            event.into_iter().for_each(|event| self.undergo(event, random));
+            if let Some(event) = event {
+                self.pay_for(event, random);
+            }
         } else if self.standing == Standing::Alone && event.is_some_and(|event| event.kind == Kind::Subscriber) {
             // The publisher goes on granting, and replication carries no move of a counter.
             self.tenure += 1;
         }
         // A dump, a TEMPLATE copy or pg_upgrade. Each was complete when it was made, so it owes no skip.
         if (before.system, before.database) != (here.system, here.database) {
-            self.branch(Some(Hold::default()), random);
+            self.begin_recovery(Loss::CERTAIN, random);
         }
     }
 
-    fn undergo(&mut self, Event { kind, skip, silence, .. }: Event, random: u32) {
-        let hold = match kind {
-            Kind::Switchover => {
-                self.skips.switchovers += 1;
-                self.term = self.later_term(random);
-                return;
-            }
-            Kind::Failover => None,
-            _ => Some(Hold { silence }),
-        };
-        // Reports will tell an allocator more than any skip could.
-        if hold.is_none() || self.standing != Standing::Allocator {
+    fn pay_for(&mut self, Event { kind, skip, silence, .. }: Event, random: u32) {
+        if kind == Kind::Switchover {
+            self.skips.switchovers += 1;
+            self.begin_term(random);
+        } else if self.standing != Standing::Allocator {
             self.skips.lose(skip, silence);
+        } else if kind == Kind::Failover && self.recovery == Recovery::None {
+            self.skips.lose(skip, silence);
+            self.begin_era(random);
+        } else {
+            // Reports will tell more than any skip could.
+            self.begin_recovery(Loss { silence, ..Loss::CERTAIN }, random);
         }
-        self.branch(hold, random);
     }
 
-    fn later_term(&self, random: u32) -> Term {
-        if self.standing == Standing::Allocator && self.has_fleet() { self.term.next(random) } else { self.term }
+    fn begin_term(&mut self, random: u32) {
+        if self.standing == Standing::Allocator && self.has_fleet() {
+            self.term = self.term.next(random);
+        }
     }
 
-    /// Starts a new term after a loss. Reports for an earlier one no longer count.
-    pub fn branch(&mut self, hold: Option<Hold>, random: u32) {
+    fn begin_era(&mut self, random: u32) {
+        self.begin_term(random);
+        self.era = if self.has_fleet() { self.term } else { Term(self.era.0 + 1) };
+    }
+
+    /// Reports for an earlier term no longer count.
+    pub fn begin_recovery(&mut self, loss: Loss, random: u32) {
         if self.standing == Standing::Allocator {
-            self.term = self.later_term(random);
-            self.lossy_term = self.term.max(self.lossy_term.next(random));
-            self.hold = self.hold.max(hold);
+            let before = self.loss().unwrap_or_default();
+            self.begin_era(random);
+            self.recovery = Recovery::Collecting(Loss {
+                silence: loss.silence.max(before.silence),
+                is_certain: loss.is_certain || before.is_certain,
+                lacks_report: loss.lacks_report || before.lacks_report,
+            });
         }
     }
 
@@ -231,52 +251,68 @@ impl Record {
         let before = std::mem::replace(&mut self.standing, Standing::Allocator);
         if before == Standing::Joined || self.term.is_overtaken_by(term) {
             self.term = self.term.max(term).max(Term(1));
-            self.branch(Some(Hold::default()), random);
+            self.begin_recovery(Loss::default(), random);
         } else if self.term == Term::default() {
             self.term = self.term.next(random);
+            self.era = self.term;
         }
     }
 
-    /// Members hear of a grant a moment after it is made, so even a full set of reports needs a
-    /// skip on top. Without one, the skip also has to stand for all the time that was lost.
-    pub fn end_hold(&mut self, has_all_reports: bool) {
-        if let Some(hold) = self.hold.take() {
-            self.skips.lose(RESTORE_SKIP, if has_all_reports { 0 } else { hold.silence });
-            // A source may still issue under the old number: a clone of a disk looks like a rollback.
-            (self.own_node, self.is_pin_inherited) = (OwnNode::Needed, true);
+    /// Once no report is awaited. Without all of them, a skip has to stand for the time that was lost.
+    pub fn resume_above_ceilings(&mut self) {
+        let Some(loss) = self.loss() else { return };
+        if loss.lacks_report {
+            self.skips.lose(RESTORE_SKIP, loss.silence);
         }
+        self.skips.recoveries += 1;
+        (self.recovery, self.recovered, self.is_copy) = (Recovery::Announcing, self.term, false);
+        // A source may still issue under the old number, up to its ceiling.
+        (self.own_node, self.own_ceiling) = (None, Some(Lease::NONE));
     }
 
     /// From here on the database's own counters grant nothing.
     pub fn join(&mut self, fleet: FleetId) {
-        (self.fleet, self.standing, self.hold) = (fleet, Standing::Joined, None);
-        (self.tenure, self.has_unshared) = (self.tenure + 1, true);
+        self.is_foreign |= self.has_fleet() && self.fleet != fleet;
+        (self.fleet, self.standing, self.recovery, self.is_copy) = (fleet, Standing::Joined, Recovery::None, false);
+        self.tenure += 1;
+        self.unshared += 1;
     }
 
     /// Takes in the record of a dump or of a publisher. Whichever of the two is more cautious stands.
     pub fn merge(&mut self, restored: &Record, random: u32) {
         self.skips.lost = self.skips.lost.max(restored.skips.lost);
         self.skips.switchovers = self.skips.switchovers.max(restored.skips.switchovers);
+        self.skips.recoveries = self.skips.recoveries.max(restored.skips.recoveries);
         (self.layout, self.mark) = (restored.layout.or(self.layout), self.mark.max(restored.mark));
-        (self.tenure, self.has_unshared) = (self.tenure.max(restored.tenure), true);
+        self.tenure = self.tenure.max(restored.tenure);
+        self.unshared += 1;
+        self.is_copy |= restored.is_copy;
+        self.is_foreign |= restored.is_foreign;
         let is_taken = match self.standing {
             Standing::Joined => restored.standing != Standing::Alone,
             _ if !self.has_fleet() => true,
-            // Whoever has joined meanwhile, such as the server's own worker, knows less than the dump does.
+            // Whoever has joined meanwhile knows less than the dump does.
             _ => restored.standing == Standing::Allocator && restored.has_fleet(),
         };
-        if is_taken {
-            // The restored tables may have shown it to be an allocator already.
-            self.standing = if restored.standing == Standing::Alone { self.standing } else { restored.standing };
-            (self.fleet, self.own_node, self.hold) = (restored.fleet, restored.own_node, None);
-            (self.term, self.own_pin) = (self.term.max(restored.term), restored.own_pin);
-            self.branch(Some(Hold::default()), random);
+        if !is_taken {
+            return;
         }
+        if self.standing == Standing::Allocator && self.has_fleet() {
+            self.former_fleet = Some(self.fleet);
+        }
+        // The restored tables may have shown it to be an allocator already.
+        if restored.standing != Standing::Alone {
+            self.standing = restored.standing;
+        }
+        (self.fleet, self.term, self.recovery) = (restored.fleet, self.term.max(restored.term), Recovery::None);
+        (self.own_node, self.own_ceiling) = (restored.own_node, restored.own_ceiling);
+        self.begin_recovery(Loss { is_certain: true, ..restored.loss().unwrap_or_default() }, random);
     }
 
     /// In the order of the table's columns.
     pub fn to_columns(self) -> [i64; Record::COLUMNS] {
-        let Lineage { system, database, timeline, event } = self.lineage;
+        let Lineage { system, database, timeline, event, is_unconfirmed } = self.lineage;
+        let (loss, own) = (self.loss().unwrap_or_default(), self.own_ceiling.unwrap_or(Lease::NONE));
         [
             system,
             database.into(),
@@ -289,41 +325,64 @@ impl Record {
             self.fleet.0,
             self.standing as i64,
             self.tenure,
-            self.has_unshared.into(),
+            self.unshared,
             self.term.0,
-            self.lossy_term.0,
-            self.hold.is_some().into(),
-            self.hold.map_or(0, |hold| hold.silence),
-            self.own_node.to_stored(),
-            self.own_pin.map_or(-1, i64::from),
-            self.is_pin_inherited.into(),
+            self.era.0,
+            match self.recovery {
+                Recovery::None => 0,
+                Recovery::Collecting(_) => 1,
+                Recovery::Announcing => 2,
+            },
+            loss.silence,
+            self.own_node.map_or(-1, i64::from),
+            own.node.into(),
+            0,
             self.is_gathering.into(),
+            self.skips.recoveries,
+            self.recovered.0,
+            loss.is_certain.into(),
+            loss.lacks_report.into(),
+            own.from.0,
+            self.own_ceiling.map_or(-1, |ceiling| ceiling.until.0),
+            self.former_fleet.map_or(0, |fleet| fleet.0),
+            self.is_foreign.into(),
+            is_unconfirmed.into(),
+            self.is_copy.into(),
         ]
     }
 
     pub fn from_columns(columns: [i64; Record::COLUMNS]) -> Record {
         let [system, database, timeline, event, lost, switchovers, layout, mark, rest @ ..] = columns;
-        let [fleet, standing, tenure, has_unshared, term, lossy_term, hold, silence, rest @ ..] = rest;
-        let [own_node, own_pin, is_pin_inherited, is_gathering] = rest;
+        let [fleet, standing, tenure, unshared, term, era, recovery, silence, rest @ ..] = rest;
+        let [own_node, own_pin, _, is_gathering, recoveries, recovered, is_certain, lacks_report, rest @ ..] = rest;
+        let [own_from, own_until, former_fleet, is_foreign, is_unconfirmed, is_copy] = rest;
+        let own_ceiling = Lease { node: own_pin as u32, from: UnixTime(own_from), until: UnixTime(own_until) };
         Record {
-            lineage: Lineage { system, database: database as u32, timeline: timeline as u32, event },
-            skips: Skips { lost, switchovers },
+            lineage: Lineage { system, database: database as u32, timeline: timeline as u32, event, is_unconfirmed: is_unconfirmed != 0 },
+            skips: Skips { lost, switchovers, recoveries },
             layout: (layout != 0).then(|| Layout::from_stored(layout)),
             mark: Stamped(mark as u64),
+            is_copy: is_copy != 0,
             fleet: FleetId(fleet),
+            former_fleet: (former_fleet != 0).then_some(FleetId(former_fleet)),
             standing: match standing {
                 0 => Standing::Alone,
                 1 => Standing::Allocator,
                 _ => Standing::Joined,
             },
             tenure,
-            has_unshared: has_unshared != 0,
+            unshared,
+            is_foreign: is_foreign != 0,
             term: Term(term),
-            lossy_term: Term(lossy_term),
-            hold: (hold != 0).then_some(Hold { silence }),
-            own_node: OwnNode::from_stored(own_node),
-            own_pin: own_pin.try_into().ok(),
-            is_pin_inherited: is_pin_inherited != 0,
+            era: Term(era),
+            recovered: Term(recovered),
+            recovery: match recovery {
+                0 => Recovery::None,
+                1 => Recovery::Collecting(Loss { silence, is_certain: is_certain != 0, lacks_report: lacks_report != 0 }),
+                _ => Recovery::Announcing,
+            },
+            own_node: own_node.try_into().ok(),
+            own_ceiling: (own_until >= 0).then_some(own_ceiling),
             is_gathering: is_gathering != 0,
         }
     }

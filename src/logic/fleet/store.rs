@@ -1,9 +1,12 @@
 //! All that the fleet's logic may see and do. PostgreSQL is one store, and the simulation's maps are the other.
 
-use super::counter::CounterRow;
-use super::lease::Entry;
-use super::protocol::{Horizon, Peer};
-use super::record::{Record, Term};
+use super::counter::{CounterRow, REMEMBERED};
+use super::history::History;
+use super::lease::{Entry, Holder};
+use super::listing::{Contact, Listing};
+use super::protocol::{Horizon, TagFact};
+use super::record::{FleetId, Record, Term};
+use super::seat::Seat;
 use crate::logic::codes::layout::Layout;
 use crate::logic::codes::opaque::OpaqueKey;
 use crate::logic::draw::block::Steps;
@@ -17,9 +20,9 @@ pub trait Store: Catalog + Host {}
 
 impl<S: Catalog + Host> Store for S {}
 
-/// The tables of one database. The record and the counters move in place, so no rollback undoes a
-/// write to them. All else is part of a transaction. `since` selects what that transaction or a
-/// later one has written.
+/// The tables of one database. The record, the seat and the counters move in place, so no rollback
+/// undoes a write to them. All else is part of a transaction. `since` selects what that transaction
+/// or a later one has written.
 pub trait Catalog {
     /// On a counter's row, until it is dropped.
     type Lock;
@@ -32,15 +35,22 @@ pub trait Catalog {
     /// Checks the layout of this database's snowflake IDs, and records it on first use.
     fn keep_layout(&self, layout: Layout) -> Result<()>;
 
+    fn seat(&self) -> Result<Seat>;
+    fn change_seat(&self, edit: impl FnOnce(Seat) -> Seat) -> Result<Seat>;
+
     fn counter(&self, name: &str) -> Result<Option<CounterRow>>;
     /// Waits for a transaction that is dropping the tag.
     fn lock_counter(&self, name: &str) -> Result<Option<(Self::Lock, CounterRow, Source)>>;
-    /// `row` is given the position of the write. Returns the position that makes it durable.
-    fn write_counter(&self, lock: &mut Self::Lock, row: impl FnOnce(Lsn) -> CounterRow) -> Lsn;
+    /// With `has_news`, it sets the row's `moved`. Returns the row, and the position that makes it durable.
+    fn write_counter(&self, lock: &mut Self::Lock, row: CounterRow, has_news: bool) -> (CounterRow, Lsn);
     /// Does nothing if there is one. No rollback undoes it.
     fn supply_counter(&self, name: &str, row: CounterRow) -> Result<()>;
-    /// One page of the counters that have changed, and whether it is the last.
-    fn changed_counters(&self, since: Option<Horizon>, page: u32) -> Result<(Vec<Line>, bool)>;
+    /// One page of the counters that have had news between two horizons, and whether it is the last.
+    fn changed_lines(&self, since: Option<Horizon>, until: Horizon, page: u32) -> Result<(Vec<Line>, bool)>;
+    /// The next page of all tags, scopes and tombstones, by name.
+    fn lines_after(&self, name: &str) -> Result<Vec<Line>>;
+    /// Whether another transaction is adding tags, counters or keys.
+    fn has_other_writers(&self) -> Result<bool>;
 
     fn steps(&self, tag: &str) -> Result<Option<Steps>>;
     fn similar_tag(&self, tag: &str) -> Result<Option<String>>;
@@ -53,74 +63,85 @@ pub trait Catalog {
     fn delete_scopes(&self, tag: Name) -> Result<()>;
 
     fn key(&self, name: &str) -> Result<Option<OpaqueKey>>;
+    /// Only if that fleet's allocator is known to have the same.
+    fn shared_key(&self, name: &str, fleet: FleetId) -> Result<Option<OpaqueKey>>;
     fn keys(&self, since: Option<u32>) -> Result<Vec<(String, OpaqueKey)>>;
     /// False if the name is taken.
     fn insert_key(&self, name: &str, key: &OpaqueKey) -> Result<bool>;
+    fn share_key(&self, name: &str, fleet: FleetId) -> Result<()>;
 
     fn lease(&self, node: u32) -> Result<Option<Entry>>;
-    fn lease_of(&self, holder: Uuid) -> Result<Option<Entry>>;
+    fn lease_of(&self, holder: Holder) -> Result<Option<Entry>>;
     fn leases(&self, since: Option<u32>) -> Result<Vec<Entry>>;
+    /// Closes any other lease of its holder.
     fn save_lease(&self, entry: &Entry) -> Result<()>;
     /// One number, until the transaction ends.
     fn lock_lease(&self, node: u32) -> Result<()>;
-    /// All the leases, until the transaction ends.
-    fn lock_registry(&self) -> Result<Option<Registry>>;
+    /// All the leases and the list of members, until the transaction ends.
+    fn lock_registry(&self) -> Result<()>;
+    fn registry(&self) -> Result<Option<Registry>>;
     fn save_registry(&self, registry: Registry) -> Result<()>;
 
     fn listing(&self, id: Uuid) -> Result<Option<Listing>>;
-    fn roster(&self, since: Option<u32>) -> Result<Vec<Listing>>;
-    fn save_listing(&self, listing: &Listing) -> Result<()>;
+    /// The entries with a later revision, listed or not.
+    fn roster(&self, after: i64) -> Result<Vec<Listing>>;
+    fn listed(&self) -> Result<Vec<Listing>>;
     fn count_listed(&self) -> Result<i64>;
+    fn last_revision(&self) -> Result<i64>;
+    /// All but the contact, which a new row gets too.
+    fn save_listing(&self, listing: &Listing) -> Result<()>;
+    fn save_contact(&self, id: Uuid, contact: Contact) -> Result<()>;
+    /// Deletes every lease, and the list of members.
+    fn forget_fleet(&self) -> Result<()>;
 
-    /// Where the log stands, and the oldest transaction that is running.
-    fn position(&self) -> Result<(Lsn, u32)>;
-    /// Has all that was read so far made durable before a reply leaves.
-    fn flush_before_reply(&self);
+    /// Where the catalog stands. The era and the revision are for the caller to fill in.
+    fn horizon(&self) -> Result<Horizon>;
     fn has_adopted_sequences(&self) -> bool;
 }
 
 /// The server that the database is on.
 pub trait Host {
-    fn peer(&self) -> Peer;
+    /// Random for each start.
+    fn start(&self) -> Uuid;
+    /// How long it has been a primary.
+    fn uptime(&self) -> Millis;
     fn now(&self) -> UnixTime;
     fn random(&self) -> i64;
     fn log(&self, message: &str);
 
     fn layout(&self) -> Result<Layout>;
     fn lease_time(&self) -> Millis;
+    fn reserve(&self) -> Millis;
     fn failover_skip(&self) -> u32;
     fn pin(&self) -> Option<u32>;
-    /// The number that it issues under with no lease.
-    fn own_node(&self, unpinned: Option<u32>) -> Option<u32>;
+    /// It draws on another server.
     fn is_member(&self) -> bool;
-    fn points_at_itself(&self) -> bool;
 
-    fn history(&self) -> Result<super::history::History>;
+    fn history(&self) -> Result<History>;
     /// The source of this base backup issues nothing.
     fn confirm_history(&self);
-    fn has_standbys_away(&self) -> bool;
-    fn is_listening(&self) -> bool;
+    /// A standby could still take its last stop for a switchover.
+    fn is_restrained(&self) -> bool;
+    /// A moment ago, a dump was restored into this database.
     fn is_just_restored(&self) -> bool;
-    fn stop_listening(&self);
 
-    /// Makes this database its server's allocator at the commit. Says whether that is news.
+    /// Makes this database the one that the server's others hand their tags to and draw on, from the
+    /// commit. Says whether it was not, and fails if another is.
     fn become_allocator(&self) -> Result<bool>;
-    /// Whether the server's other databases have handed their tags over.
     fn has_gathered(&self) -> bool;
 
-    /// The durable mark, and the time in the last snowflake ID.
-    fn mark(&self) -> (UnixTime, UnixTime);
-    fn skip_snowflakes(&self, to: UnixTime);
-    /// Gives up cached values up to `past`, and says whether there were any.
+    /// Ahead of every snowflake ID that it has issued, or is about to.
+    fn mark(&self) -> UnixTime;
+    /// Gives up cached values up to `past`, here at once and on members soon. Says whether there were any here.
     fn cut_cached(&self, key: &SlotKey, past: i64) -> bool;
     fn discard_scopes(&self, tag: &str);
 
-    fn changes(&self) -> u64;
-    fn summons(&self) -> u64;
-    fn hurry(&self);
-    fn is_hurried(&self) -> bool;
-    fn hear(&self, position: Lsn);
-    fn heard_until(&self) -> Lsn;
+    /// Has members learn without a pause, for a moment.
+    fn want_ceilings_saved(&self);
+    fn are_ceilings_wanted(&self) -> bool;
+    fn urgent_news(&self) -> u64;
+    fn note_greeting(&self);
+    /// No member has greeted it for a few heartbeats.
     fn are_members_silent(&self) -> bool;
 }
 
@@ -129,6 +150,21 @@ pub struct Line {
     pub name: String,
     pub steps: Option<Steps>,
     pub row: Option<CounterRow>,
+}
+
+impl Line {
+    pub fn is_live(&self, record: &Record) -> bool {
+        self.row.is_some_and(|row| row.is_live(record))
+    }
+
+    pub fn fact(&self, record: &Record) -> TagFact {
+        let row = match (self.row, self.steps) {
+            (Some(row), Some(steps)) => row.settled(steps, record),
+            (row, _) => row.unwrap_or_default(),
+        };
+        let is_own = row.tenure != REMEMBERED;
+        TagFact { highest: row.value, ceiling: row.offered, cut: row.cut, floor: row.floor, steps: self.steps, is_own }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -143,39 +179,7 @@ pub enum Inserted {
 /// The last loss of history that the leases have made up for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Registry {
-    pub lossy_term: Term,
+    pub era: Term,
     pub switchovers: i64,
     pub lost_until: UnixTime,
-}
-
-/// A row of `idgen.roster`.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Listing {
-    pub id: Uuid,
-    pub name: String,
-    pub revision: i64,
-    pub copied_from: Option<Uuid>,
-    pub joined_at: UnixTime,
-    pub heard_at: Option<UnixTime>,
-    pub has_moved: bool,
-    pub reported_term: Term,
-    pub reported_to: Option<Uuid>,
-}
-
-impl Listing {
-    pub fn is_listed(&self) -> bool {
-        self.revision % 2 == 0
-    }
-}
-
-impl Line {
-    pub fn is_live(&self, record: &Record) -> bool {
-        self.row.is_some_and(|row| row.is_live(record))
-    }
-
-    pub fn fact(&self, record: &Record) -> super::protocol::TagFact {
-        let row = self.row.unwrap_or_default();
-        let highest = self.steps.filter(|_| self.row.is_some()).map_or(row.value, |steps| row.highest(steps, record));
-        super::protocol::TagFact { highest, cut: row.cut, floor: row.floor, steps: self.steps }
-    }
 }

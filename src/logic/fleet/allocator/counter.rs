@@ -10,16 +10,23 @@
 use crate::logic::draw::block::{Block, MAX_STEP, Steps};
 use crate::logic::draw::slot::SlotKey;
 use crate::logic::error::{Error, Result};
-use crate::logic::fleet::counter::{CounterRow, Refusal, Restraint, UNHEARD_BLOCKS};
+use super::roster;
+use crate::logic::fleet::counter::CounterRow;
+use crate::logic::fleet::record::Recovery;
 use crate::logic::fleet::record::{Record, Standing};
 use crate::logic::fleet::store::Store;
 use crate::logic::name::{self, Name};
 use crate::logic::time::Lsn;
 
+/// One call may take this many of the largest blocks, which is half of what a failover skips.
+const MOST_BLOCKS: i64 = 32;
+
 pub struct Counter<'a, S: Store> {
     store: &'a S,
     lock: S::Lock,
     row: CounterRow,
+    /// As members know it, or None if the line has had no ceiling.
+    told: Option<CounterRow>,
     key: SlotKey,
     /// None for a tombstone.
     steps: Option<Steps>,
@@ -69,10 +76,15 @@ impl<'a, S: Store> Counter<'a, S> {
 
     /// Of a tag or a tombstone. It waits for a transaction that is dropping the tag.
     pub fn lock_row(store: &'a S, tag: Name, record: Record) -> Result<Option<Self>> {
-        let Some((lock, row, source)) = store.lock_counter(&tag)? else { return Ok(None) };
+        let Some((lock, stored, source)) = store.lock_counter(&tag)? else { return Ok(None) };
         let steps = steps(store, &tag)?;
-        let row = steps.map_or(row, |steps| row.settled(steps, &record));
-        Ok(Some(Counter { store, lock, row, key: SlotKey { source, tag }, steps, record, _parent: None }))
+        let row = steps.map_or(stored, |steps| stored.settled(steps, &record));
+        let told = (stored.offered != 0).then_some(row);
+        Ok(Some(Counter { store, lock, row, told, key: SlotKey { source, tag }, steps, record, _parent: None }))
+    }
+
+    pub fn row(&self) -> CounterRow {
+        self.row
     }
 
     pub fn into_lock(self) -> S::Lock {
@@ -105,39 +117,79 @@ impl<'a, S: Store> Counter<'a, S> {
         self.row.value
     }
 
-    /// Counts a rise that is no grant against what a restarted primary may do.
-    pub fn spend(&mut self, rise: i64) -> Result<()> {
-        let restraint = Restraint { has_standbys_away: true, heard_until: None };
-        self.row.allowance(rise, self.steps(), restraint).map_err(|_| Error::StandbysAway)?;
-        self.row.spent += rise;
+    /// Fails unless the counter may rise to `past` without a grant.
+    pub fn prepare_advance(&mut self, past: i64) -> Result<()> {
+        let rise = past.saturating_sub(self.row.value);
+        if rise <= 0 {
+            return Ok(());
+        }
+        // A recovery has members save every ceiling before it ends.
+        if self.is_live() && self.record.recovery == Recovery::None {
+            self.room(rise)?;
+        }
+        if self.store.is_restrained() {
+            if rise > self.row.allowance(self.steps()) {
+                return Err(Error::RESTRAINED);
+            }
+            self.row.spent += rise;
+        }
         Ok(())
     }
 
-    /// The block may be served once the returned position is durable, and not before.
-    pub fn grant(&mut self, wanted: i64, least: i64, restraint: Restraint) -> Result<(Block, Lsn)> {
-        let tag = || self.key.tag.to_string();
+    /// A block of about `wanted` values, and at least `least`. It may be served once the returned
+    /// position is durable, and not before.
+    pub fn grant(&mut self, wanted: i64, least: i64) -> Result<(Block, Lsn)> {
         self.check_live()?;
-        // More could not be made up for by the skip of a failover or a restore.
-        let most = (UNHEARD_BLOCKS * self.steps().max_step).min(MAX_STEP);
+        let (tag, steps, is_restrained) = (self.key.tag, self.steps(), self.store.is_restrained());
+        let most = (MOST_BLOCKS * steps.max_step).min(MAX_STEP);
         if least > most {
-            return Err(Error::TooMany {
-                tag: tag(),
-                count: least,
-                most,
-                max_step: (least as u64).div_ceil(UNHEARD_BLOCKS as u64) as i64,
-            });
+            let max_step = (least as u64).div_ceil(MOST_BLOCKS as u64) as i64;
+            return Err(Error::TooMany { tag: tag.to_string(), count: least, most, max_step });
         }
-        let granted = self.row.grant(wanted, least, self.steps(), restraint);
-        if granted.map_or_else(|refusal| refusal == Refusal::Unheard, |(row, _)| row.is_urgent(self.steps())) {
-            self.store.hurry();
+        if least > i64::MAX - self.row.value {
+            return Err(Error::TagExhausted(tag.to_string()));
         }
-        let (row, block) = granted.map_err(|refusal| match refusal {
-            Refusal::StandbysAway => Error::StandbysAway,
-            Refusal::Unheard => Error::Unwitnessed(tag()),
-            Refusal::Exhausted => Error::TagExhausted(tag()),
-        })?;
-        self.row = row;
+        let mut size = steps.allow(wanted).max(least).min(self.room(least)?);
+        if is_restrained {
+            size = size.min(self.row.allowance(steps));
+        }
+        if size < least.max(1) {
+            return Err(Error::RESTRAINED);
+        }
+        let block = self.row.grant(size, steps, is_restrained).expect("there is room for it");
         Ok((block, self.save()))
+    }
+
+    /// How far the value may rise under its ceiling. If that is less than `least`, members are asked for a higher one.
+    fn room(&mut self, least: i64) -> Result<i64> {
+        if self.record.standing != Standing::Allocator {
+            return Ok(i64::MAX);
+        }
+        // The copy that members have moved to would start the same line from the same place.
+        if self.told.is_none() && roster::has_any_moved(self.store)? {
+            self.row.ceiling = self.row.value;
+        }
+        let (steps, past) = (self.steps(), self.row.value.saturating_add(least));
+        if self.row.offered < past {
+            self.row.offer_above(past, steps);
+            self.save();
+        }
+        if self.row.ceiling < self.row.offered {
+            let is_told = |position| self.row.moved < position && self.told.is_some_and(|told| told.offered == self.row.offered);
+            if roster::saved_until(self.store, &self.record)?.is_none_or(is_told) {
+                self.row.ceiling = self.row.offered;
+            }
+        }
+        if self.row.ceiling < past || self.row.is_urgent(steps) {
+            self.store.want_ceilings_saved();
+        }
+        if self.row.ceiling < past {
+            if self.told.is_none() {
+                self.save();
+            }
+            return Err(Error::AtCeiling(format!("tag \"{}\"", name::shown(&self.key.tag))));
+        }
+        Ok(self.row.ceiling - self.row.value)
     }
 
     /// Takes effect with `save`, as do `revive` and `edit`.
@@ -147,6 +199,10 @@ impl<'a, S: Store> Counter<'a, S> {
 
     pub fn revive(&mut self) {
         self.row.tenure = self.record.tenure;
+    }
+
+    pub fn set_steps(&mut self, steps: Steps) {
+        self.steps = Some(steps);
     }
 
     pub fn edit(&mut self, edit: impl FnOnce(&mut CounterRow)) {
@@ -162,10 +218,21 @@ impl<'a, S: Store> Counter<'a, S> {
         self.store.cut_cached(&self.key, past)
     }
 
-    /// Also writes down any skip that was owed.
+    /// Also writes down any skip that was owed, and keeps the offer ahead of need.
     pub fn save(&mut self) -> Lsn {
-        let row = self.row;
-        self.store.write_counter(&mut self.lock, |moved| CounterRow { moved, ..row })
+        let has_members = self.record.standing == Standing::Allocator;
+        if let Some(steps) = self.steps.filter(|&steps| has_members && self.row.wants_room(steps)) {
+            // A recovery resumes at the offer, and then makes its own.
+            if self.record.loss().is_none() {
+                self.row.offer_room(steps);
+            }
+        }
+        let news = |row: CounterRow| (row.offered, row.cut, row.floor, row.tenure);
+        let has_news = has_members && self.told.map(news) != Some(news(self.row));
+        let position;
+        (self.row, position) = self.store.write_counter(&mut self.lock, self.row, has_news);
+        self.told = Some(self.row);
+        position
     }
 }
 

@@ -1,10 +1,13 @@
 //! The authority: what a database decides when it grants ranges, to its own callers and to members.
 
-pub mod admission;
 pub mod counter;
-pub mod feed;
+mod feed;
+mod greeting;
 pub mod nodes;
-pub mod reports;
+pub mod operator;
+mod own;
+mod reports;
 pub mod requests;
-pub mod roster;
+mod roster;
+pub mod state;
 pub mod tags;

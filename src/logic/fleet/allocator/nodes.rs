@@ -1,8 +1,8 @@
-//! The table of node numbers: loads what `logic::fleet::lease` needs, and stores what it decides.
+//! The table of node numbers: loads what `lease` needs, and stores what it decides.
 
 use crate::logic::error::{Error, Result};
 use crate::logic::fleet::history::RESTORE_SKIP;
-use crate::logic::fleet::lease::{self, Claim, Entry, Lease, Registrar};
+use crate::logic::fleet::lease::{self, Claim, Entry, Holder, Lease, Registrar};
 use crate::logic::fleet::record::Record;
 use crate::logic::fleet::store::{Registry, Store};
 use crate::logic::time::UnixTime;
@@ -10,55 +10,31 @@ use uuid::Uuid;
 
 /// With an `obstacle`, the allocator may not know every lease, so it only keeps running ones going.
 pub fn lease(store: &impl Store, claim: &Claim, obstacle: Option<Error>) -> Result<Lease> {
-    let record = store.record()?;
-    let registrar = lock(store, &record)?;
+    let registrar = lock(store, &store.record()?)?;
     registrar.admit(claim)?;
     store.keep_layout(registrar.layout)?;
-    let held = store.lease_of(claim.holder)?;
-    let claimed = claim.held.filter(|_| held.is_none()).map(|lease| store.lease(lease.node)).transpose()?.flatten();
-    let entry = registrar.keep_going(held.as_ref(), claimed.as_ref(), claim, obstacle.is_some());
-    let entry = match (entry, obstacle) {
-        (Some(entry), _) => entry,
-        // A pin's next lease starts after any that a recovery can have lost.
-        (None, Some(obstacle)) if claim.pin.is_none() || record.hold.is_none() => return Err(obstacle),
-        (None, _) => {
-            // Its old number, if any, has become the allocator's own. That range stays granted.
-            save(store, held.map(|held| Entry { holder: None, ..held }).as_slice())?;
-            registrar.assign(&store.leases(None)?, claim)?
-        }
+    let held = store.lease_of(Holder::Member(claim.holder))?;
+    let claimed = match claim.held {
+        Some(lease) if held.is_none() => store.lease(lease.node)?,
+        _ => None,
     };
-    save(store, std::slice::from_ref(&entry))?;
+    let entry = match (registrar.keep_going(held.as_ref(), claimed.as_ref(), claim, obstacle.is_some()), obstacle) {
+        (Some(entry), _) => entry,
+        (None, Some(obstacle)) => return Err(obstacle),
+        // Its old number, if any, has become the allocator's own. That range stays granted.
+        (None, None) => registrar.assign(&store.leases(None)?, claim)?,
+    };
+    store.save_lease(&entry)?;
     Ok(entry.lease)
 }
 
-/// Records the allocator's own number as a pin, so that it is not leased even after this server moves to another.
-pub fn keep_own(store: &impl Store, node: u32) -> Result<()> {
-    let (now, name) = (store.now(), lease::OWN.to_owned());
-    match store.lease(node)? {
-        Some(entry) if entry.pinned && entry.name == name => Ok(()),
-        Some(entry) => store.save_lease(&Entry { pinned: true, name, ..entry }),
-        None if node == 0 => Ok(()),
-        None => store.save_lease(&Entry {
-            lease: Lease { node, from: now, until: now },
-            holder: None,
-            name,
-            pinned: true,
-            renewed: now,
-        }),
-    }
-}
-
 pub fn release(store: &impl Store, holder: Uuid, reached: UnixTime) -> Result<()> {
-    if store.lease_of(holder)?.is_some() {
+    let held = || store.lease_of(Holder::Member(holder));
+    if held()?.is_some() {
         lock(store, &store.record()?)?;
-        save(store, store.lease_of(holder)?.map(|held| lease::release(held, reached)).as_slice())?;
+        save(store, held()?.map(|held| lease::release(held, reached)).as_slice())?;
     }
     Ok(())
-}
-
-/// Keeps a holder's number from everyone else, since another allocator renews it now.
-pub fn pin(store: &impl Store, holder: Uuid) -> Result<()> {
-    save(store, store.lease_of(holder)?.map(|held| Entry { pinned: true, ..held }).as_slice())
 }
 
 /// Lets a pinned number be leased again once its last lease ends. Says whether it was pinned.
@@ -66,75 +42,66 @@ pub fn pin(store: &impl Store, holder: Uuid) -> Result<()> {
 pub fn unpin(store: &impl Store, node: u32) -> Result<bool> {
     store.lock_lease(node)?;
     let Some(entry) = store.lease(node)?.filter(|entry| entry.pinned) else { return Ok(false) };
-    if entry.holder.is_some() && entry.lease.until > store.now() {
+    if entry.holder == Holder::Allocator || entry.is_held() && entry.lease.until > store.now() {
         return Err(Error::NodeHeld { node, holder: entry.name });
     }
-    let until = registrar(store, &store.record()?, UnixTime::default())?.end(node, Some(&entry));
-    let name = if entry.name == lease::OWN { "unpinned".into() } else { entry.name };
-    save(store, &[Entry { lease: Lease { until, ..entry.lease }, name, pinned: false, holder: None, ..entry }])
-        .map(|()| true)
+    store.save_lease(&Entry { pinned: false, holder: Holder::Nobody, ..entry }).map(|()| true)
 }
 
-/// Takes in the leases that a member remembers. Says whether any shows that something was lost.
-pub fn put_back(store: &impl Store, remembered: &[&Entry], record: &Record, is_foreign: bool) -> Result<bool> {
-    let is_recovering = is_foreign || record.hold.is_some();
-    let changes = |registrar: Registrar| -> Result<Vec<(&Entry, Entry)>> {
+/// Takes in the leases that a member has saved. `is_doubted`: any of them may have been forgotten.
+pub fn put_back(store: &impl Store, record: &Record, remembered: &[&Entry], is_foreign: bool, is_doubted: bool) -> Result<()> {
+    let changes = |registrar: Registrar| -> Result<Vec<Entry>> {
         let known = store.leases(None)?;
         let known = lease::by_node(&known);
-        let change = |entry: &Entry| {
+        let change = |&entry: &&Entry| {
             let known = known.get(&registrar.layout.check_node(entry.lease.node).ok()?).copied();
-            match (entry.is_unleased(), is_foreign) {
-                (true, _) => registrar.put_back_unleased(known, entry, is_recovering),
-                (false, true) => registrar.put_back(known, &registrar.of_former_fleet(entry), true),
-                (false, false) => registrar.put_back(known, entry, is_recovering),
-            }
+            let entry = if is_foreign { &registrar.of_former_fleet(entry) } else { entry };
+            registrar.put_back(known, entry, is_foreign || is_doubted)
         };
-        Ok(remembered.iter().filter_map(|&entry| Some((entry, change(entry)?))).collect())
+        Ok(remembered.iter().filter_map(change).collect())
     };
     // Nearly always there is nothing to do, and then a whole fleet need not queue for the lock.
-    if remembered.is_empty() || changes(registrar(store, record, UnixTime::default())?)?.is_empty() {
-        return Ok(false);
+    if remembered.is_empty() || is_covered(store, record)? && changes(registrar(store, record)?)?.is_empty() {
+        return Ok(());
     }
-    let (registrar, mut was_lost) = (lock(store, record)?, false);
-    for (entry, changed) in changes(registrar)? {
-        let is_own = registrar.own == Some(entry.lease.node);
-        if is_own && !is_recovering {
-            store.skip_snowflakes(changed.lease.until);
-        }
-        // The row of a number that the allocator has left does not follow its mark, so it may well be behind.
-        was_lost |= is_own || !entry.is_unleased();
-        save(store, &[changed])?;
-    }
-    Ok(was_lost)
+    save(store, &changes(lock(store, record)?)?)
 }
 
-/// A number that no server can be issuing under.
-pub fn spare_number(store: &impl Store, record: &Record) -> Result<u32> {
-    registrar(store, record, UnixTime::default())?.spare_number(&store.leases(None)?, store.random() as u32 as usize)
-}
-
-/// Where the last lease of a number ends, or a recovery has said that its IDs may.
-pub fn stored_end(store: &impl Store, node: u32) -> Result<UnixTime> {
-    Ok(store.lease(node)?.map_or_else(UnixTime::default, |entry| entry.lease.until))
+/// Whether the table has made up for all the history that it has lost.
+pub fn is_covered(store: &impl Store, record: &Record) -> Result<bool> {
+    Ok(store.registry()?.is_some_and(|found| (found.era, found.switchovers) == (record.era, record.skips.switchovers)))
 }
 
 /// Takes the table until the transaction ends, and first makes up for any history that it has lost.
-fn lock(store: &impl Store, record: &Record) -> Result<Registrar> {
-    let (found, lossy_term, switchovers) = (store.lock_registry()?, record.lossy_term, record.skips.switchovers);
-    let mut registrar = registrar(store, record, found.map_or_else(Default::default, |found| found.lost_until))?;
+pub fn lock(store: &impl Store, record: &Record) -> Result<Registrar> {
+    store.lock_registry()?;
+    let mut registrar = registrar(store, record)?;
+    if is_covered(store, record)? {
+        return Ok(registrar);
+    }
+    let (found, all) = (store.registry()?, store.leases(None)?);
+    let is_recovery = record.loss().is_some() || record.recovered == record.era && record.skips.recoveries > 0;
     let changed = match found {
-        Some(found) if (found.lossy_term, found.switchovers) == (lossy_term, switchovers) => return Ok(registrar),
-        Some(found) if found.lossy_term == lossy_term => registrar.cover_switchover(&store.leases(None)?),
-        // On a promoted server, the table may have been lost with all its leases.
-        None if record.lineage.timeline == 1 && record.hold.is_none() => Vec::new(),
-        // Reports will name nearly every holder, so a recovery holds few numbers back.
-        _ if record.hold.is_some() => {
-            registrar.cover_lost_history(&store.leases(None)?, (registrar.layout.max_node() / 8).clamp(1, RESTORE_SKIP))
+        Some(found) if found.era == record.era => registrar.cover_switchover(&all),
+        _ if is_recovery => {
+            // The own lease stays with the source, which may still run.
+            let own = all.iter().filter(|entry| entry.holder == Holder::Allocator);
+            save(store, &own.map(|entry| Entry { holder: Holder::Nobody, ..entry.clone() }).collect::<Vec<_>>())?;
+            if let Some(lease) = record.own_ceiling.filter(|&ceiling| ceiling != Lease::NONE) {
+                let own = Entry { lease, holder: Holder::Nobody, name: "an earlier allocator".into(), pinned: false, renewed: store.now() };
+                save(store, registrar.put_back(store.lease(lease.node)?.as_ref(), &own, true).as_slice())?;
+            }
+            // Reports will name nearly every holder, so a recovery holds few numbers back.
+            let own = store.lease(registrar.own.unwrap_or(0))?;
+            let others: Vec<_> = store.leases(None)?.into_iter().filter(|entry| Some(entry) != own.as_ref()).collect();
+            registrar.cover_lost_history(&others, (registrar.layout.max_node() / 8).clamp(1, RESTORE_SKIP))
         }
-        _ => registrar.cover_lost_history(&store.leases(None)?, store.failover_skip()),
+        // On a promoted server, the table may have been lost with all its leases.
+        None if record.lineage.timeline == 1 => Vec::new(),
+        _ => registrar.cover_lost_history(&all, store.failover_skip()),
     };
     save(store, &changed)?;
-    store.save_registry(Registry { lossy_term, switchovers, lost_until: registrar.lost_until })?;
+    save_registry(store, record, registrar)?;
     Ok(registrar)
 }
 
@@ -142,23 +109,22 @@ fn lock(store: &impl Store, record: &Record) -> Result<Registrar> {
 pub fn cover_missing(store: &impl Store, record: &Record) -> Result<()> {
     let mut registrar = lock(store, record)?;
     save(store, &registrar.cover_lost_history(&store.leases(None)?, 1))?;
-    store.save_registry(Registry {
-        lossy_term: record.lossy_term,
-        switchovers: record.skips.switchovers,
-        lost_until: registrar.lost_until,
+    save_registry(store, record, registrar)
+}
+
+pub fn registrar(store: &impl Store, record: &Record) -> Result<Registrar> {
+    Ok(Registrar {
+        own: store.pin().or(record.own_node),
+        mark: store.mark(),
+        now: store.now(),
+        layout: store.layout()?,
+        lease_time: store.lease_time(),
+        lost_until: store.registry()?.map_or_else(UnixTime::default, |found| found.lost_until),
     })
 }
 
-fn registrar(store: &impl Store, record: &Record, lost_until: UnixTime) -> Result<Registrar> {
-    let (layout, (mark, reached)) = (store.layout()?, store.mark());
-    Ok(Registrar {
-        own: store.own_node(record.own_node.number()),
-        mark: mark.max(reached),
-        now: store.now(),
-        layout,
-        lease_time: store.lease_time(),
-        lost_until,
-    })
+fn save_registry(store: &impl Store, record: &Record, registrar: Registrar) -> Result<()> {
+    store.save_registry(Registry { era: record.era, switchovers: record.skips.switchovers, lost_until: registrar.lost_until })
 }
 
 fn save(store: &impl Store, entries: &[Entry]) -> Result<()> {

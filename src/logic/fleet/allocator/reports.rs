@@ -1,165 +1,145 @@
-//! Takes in what members remember, and what joining databases hand over. Nothing here lowers anything.
+//! Takes in what members have saved, and what joining databases hand over. Nothing here lowers anything.
 
-use super::counter::{self, Counter};
+use super::counter::Counter;
 use super::tags::Asker;
-use super::{nodes, roster};
+use super::{nodes, roster, state};
 use crate::logic::draw::block::Steps;
 use crate::logic::error::{Error, Result};
-use crate::logic::fleet::counter::{CounterRow, STALE};
-use crate::logic::fleet::history::RESTORE_SKIP;
+use crate::logic::fleet::counter::CounterRow;
+use crate::logic::fleet::listing::Listing;
 use crate::logic::fleet::protocol::{Fact, Reply, Report, TagFact};
-use crate::logic::fleet::record::{Hold, Record};
+use crate::logic::fleet::record::Record;
 use crate::logic::fleet::store::{Inserted, Store};
 use crate::logic::name::{self, Name};
 
-#[derive(Clone, Copy, PartialEq)]
-enum Origin {
-    /// A member's memory of this fleet.
-    Remembered,
-    /// Its memory of the fleet that it has left.
-    Foreign,
-    /// The catalog of a database that is joining.
-    HandedOver,
+/// What the allocator may have forgotten that a member knows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Doubt {
+    /// Nothing that a skip does not cover, if all is well.
+    None,
+    /// It has recovered without this member, so others may have issued up to the member's ceilings.
+    Late,
+    /// It is collecting reports.
+    Anything,
 }
 
-/// What a fact showed, from least to most alarming.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Finding {
-    Known,
-    /// A failover may well have lost it.
-    Absent,
-    /// More was granted than any skip allows for.
+/// What a fact does to a counter.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Verdict {
+    Covered,
+    /// Only a recovery can tell how much more was granted.
     Forgotten,
+    /// The counter goes up to here, and its ceiling at least to the second.
+    Raise(i64, i64),
 }
 
-pub fn report(store: &impl Store, report: &Report) -> Result<Reply> {
+/// `known` is the counter, if it is live.
+fn judge(known: Option<CounterRow>, fact: TagFact, doubt: Doubt) -> Verdict {
+    let reached = fact.highest.max(fact.ceiling);
+    let Some(known) = known else {
+        // With nothing to go by, only the ceiling is sure to be above all that was issued.
+        return Verdict::Raise(if fact.is_own || doubt == Doubt::Anything { fact.highest } else { reached }, reached);
+    };
+    match doubt {
+        Doubt::Anything if fact.highest > known.value || reached > known.offered => Verdict::Raise(fact.highest, reached),
+        _ if fact.is_own => Verdict::Raise(fact.highest, 0),
+        Doubt::Late if reached > known.value => Verdict::Forgotten,
+        Doubt::None if fact.highest > known.value => Verdict::Forgotten,
+        _ => Verdict::Covered,
+    }
+}
+
+pub fn report(store: &impl Store, from: &mut Listing, report: &Report) -> Result<Reply> {
+    let (record, mut members, mut leases) = (store.record()?, Vec::new(), Vec::new());
     for fact in &report.facts {
-        if let Fact::KeyName(name) = fact
-            && store.key(&checked(name)?)?.is_none()
-        {
-            return Ok(Reply::SendSecrets);
+        match fact {
+            Fact::KeyName(name) if store.key(&checked(name)?)?.is_none() => return Ok(Reply::SendSecrets),
+            Fact::Member(member) => members.push(member),
+            Fact::Lease(entry) => leases.push(entry),
+            _ => {}
         }
     }
-    let record = store.record()?;
-    let origin = if report.is_foreign { Origin::Foreign } else { Origin::Remembered };
-    let members =
-        report.facts.iter().filter_map(|fact| if let Fact::Member(member) = fact { Some(member) } else { None });
-    let leases = report.facts.iter().filter_map(|fact| if let Fact::Lease(entry) = fact { Some(entry) } else { None });
-    let lacked_member = roster::put_back(store, &members.collect::<Vec<_>>())?;
-    let lacked_lease = nodes::put_back(store, &leases.collect::<Vec<_>>(), &record, report.is_foreign)?;
-    // Within one term the allocator loses nothing, so there even an absence shows a restore.
-    let tolerated = if report.last_reported == record.term { Finding::Known } else { Finding::Absent };
-    let mut has_forgotten = false;
-    // The hold comes before the repair, so that a page that fails halfway cannot hide the sign.
-    let mut judge = |finding: Finding| {
-        if finding > tolerated && record.hold.is_none() && !std::mem::replace(&mut has_forgotten, true) {
-            store.log(&format!("member {} remembers grants that this allocator has forgotten", report.name));
-            store.change_record(|record| record.branch(Some(Hold::default()), store.random() as _))?;
-        }
-        Ok(())
+    let doubt = match record.loss() {
+        Some(_) => Doubt::Anything,
+        None if report.era < record.recovered && !report.is_foreign => Doubt::Late,
+        None => Doubt::None,
     };
-    judge(match (lacked_member, lacked_lease) {
-        // The first to come over from another fleet may know less than those that follow it.
-        (true, _) if report.is_foreign => Finding::Forgotten,
-        (false, false) => Finding::Known,
-        _ => Finding::Absent,
-    })?;
-    take_in(store, &report.facts, origin, &record, &mut judge)?;
-    roster::register(store, report, (report.is_last && report.term == record.term).then_some(store.peer().start))?;
+    // The first to come over from another fleet may know less than those that follow it.
+    let names_strangers = roster::put_back(store, &record, &members)? && (report.is_foreign || doubt == Doubt::Late);
+    nodes::put_back(store, &record, &leases, report.is_foreign, doubt != Doubt::None)?;
+    if names_strangers && doubt != Doubt::Anything || !take_in(store, &record, &report.facts, doubt)? {
+        // The member sends its whole report again, to the new term.
+        state::begin_recovery(store, &from.member.name)?;
+    } else if report.is_last {
+        from.contact.reported = Some(record.term);
+        roster::succeed(store, &record, from.member.id, report.predecessor)?;
+    }
     Ok(Reply::Done(true))
 }
 
 pub fn hand_over(store: &impl Store, facts: &[Fact]) -> Result<()> {
-    take_in(store, facts, Origin::HandedOver, &store.record()?, &mut |_| Ok(()))
+    while let record = store.record()?
+        && !take_in(store, &record, facts, if record.loss().is_some() { Doubt::Anything } else { Doubt::None })?
+    {
+        state::begin_recovery(store, "with a restored database")?;
+    }
+    Ok(())
 }
 
-fn take_in(
-    store: &impl Store,
-    facts: &[Fact],
-    origin: Origin,
-    record: &Record,
-    judge: &mut impl FnMut(Finding) -> Result<()>,
-) -> Result<()> {
+/// Stops, and says false, at a fact which shows that the allocator has forgotten grants.
+fn take_in(store: &impl Store, record: &Record, facts: &[Fact], doubt: Doubt) -> Result<bool> {
     for fact in facts {
         match fact {
-            Fact::Key(name, key) if store.key(&checked(name)?)?.is_none() => {
-                judge(Finding::Absent)?;
-                store.insert_key(name, key)?;
-            }
-            Fact::Tag(tag, fact) => take_in_tag(store, checked(tag)?, *fact, origin, record, judge)?,
+            Fact::Key(name, key) => _ = store.insert_key(&checked(name)?, key)?,
+            Fact::Tag(tag, fact) if !take_in_tag(store, record, checked(tag)?, *fact, doubt)? => return Ok(false),
             _ => {}
         }
     }
-    Ok(())
+    Ok(true)
 }
 
-fn take_in_tag(
-    store: &impl Store,
-    tag: Name,
-    fact: TagFact,
-    origin: Origin,
-    record: &Record,
-    judge: &mut impl FnMut(Finding) -> Result<()>,
-) -> Result<()> {
-    let known = store.counter(&tag)?;
+fn take_in_tag(store: &impl Store, record: &Record, tag: Name, fact: TagFact, doubt: Doubt) -> Result<bool> {
     let steps = fact.steps.map(|steps| Steps::new(steps.step, steps.max_step)).transpose()?;
-    // The skip that ends a recovery is counted in the backup's blocks, which may have been smaller.
-    let has_grown = match steps.filter(|_| record.hold.is_some() && origin == Origin::Remembered) {
-        Some(steps) => counter::steps(store, &tag)?.is_some_and(|known| known.max_step < steps.max_step),
-        None => false,
+    let (steps, fresh) = (steps.filter(|_| name::split(&tag).is_none()), CounterRow::new(0, record, store.random()));
+    // Most facts are old news, and need no lock.
+    let stored = store.counter(&tag)?;
+    if !fact.is_own && stored.is_some_and(|row| row.is_live(record) && row.value >= fact.highest.max(fact.ceiling)) {
+        return Ok(true);
+    }
+    let mut is_new = stored.is_none();
+    if is_new && let Some(steps) = steps {
+        is_new = store.insert_tag(tag, steps, fresh)? != Inserted::Tag;
+    }
+    store.supply_counter(&tag, fresh)?;
+    let Some(mut counter) = Counter::lock_row(store, tag, *record)? else { return Ok(true) };
+    let known = Some(counter.row()).filter(|_| counter.is_live() && !is_new);
+    let (past, ceiling) = match judge(known, fact, doubt) {
+        Verdict::Covered => return Ok(true),
+        Verdict::Forgotten => return Ok(false),
+        Verdict::Raise(past, ceiling) => (past, ceiling),
     };
-    let is_covered = known.is_some_and(|row| row.is_live(record) && row.value >= fact.highest);
-    if origin == Origin::Remembered && is_covered && !has_grown {
-        return Ok(());
+    // A backup that has been restored can lack anything, so there a member is believed.
+    if !record.loss().is_some_and(|loss| loss.is_certain) {
+        Asker::Member.check_move(&counter, past.max(ceiling / 2))?;
     }
-    // A member's memory lags by a moment. A recovery ends with a skip for that; otherwise it is made here.
-    let skipped = fact.highest.saturating_add(i64::from(RESTORE_SKIP) * steps.unwrap_or_default().max_step);
-    let past =
-        if origin == Origin::HandedOver || record.hold.is_some() && !has_grown { fact.highest } else { skipped }.max(0);
-    let row = CounterRow { floor: fact.floor.clamp(0, past), ..CounterRow::new(past, record, store.random() as _) };
-    let steps = steps.filter(|_| name::split(&tag).is_none());
-    if known.is_none() {
-        judge(Finding::Absent)?;
-        if name::split(&tag).is_some() {
-            store.supply_counter(&tag, row)?;
-        }
-        let is_new = steps.map(|steps| store.insert_tag(tag, steps, row)).transpose()? == Some(Inserted::TagAndCounter);
-        if is_new {
-            return Ok(());
-        }
-        store.supply_counter(&tag, CounterRow { value: 0, tenure: STALE, ..row })?;
-    }
-    let Some(mut counter) = Counter::lock_row(store, tag, *record)? else { return Ok(()) };
-    let (is_behind, is_dropped) = (counter.highest() < fact.highest, counter.is_dropped());
-    Asker::Member.check_move(&counter, fact.highest)?;
-    counter.edit(|known| known.floor = known.floor.max(row.floor));
-    if origin == Origin::Remembered {
-        match (counter.is_live(), is_behind) {
-            _ if has_grown => counter.raise(past),
-            (true, false) => return Ok(()),
-            (true, true) => {
-                judge(Finding::Forgotten)?;
-                counter.raise(fact.highest);
-            }
-            (false, _) => counter.raise(past),
-        }
-        counter.revive();
-        counter.save();
-    } else {
+    let is_in_use_again = counter.is_dropped() && (past > counter.highest() || ceiling > counter.row().offered);
+    counter.edit(|row| (row.floor, row.offered) = (row.floor.max(fact.floor.min(past)), row.offered.max(ceiling)));
+    if fact.is_own {
         // The newcomer holds these values already, so no member may serve them from its cache.
         counter.cut(past);
+    } else {
+        counter.revive();
+        counter.raise(past);
+        counter.save();
     }
     drop(counter);
-    if let Some(steps) = steps.filter(|_| is_dropped && is_behind) {
-        store.insert_tag(tag, steps, row)?;
+    if let Some(steps) = steps.filter(|_| is_in_use_again) {
+        store.insert_tag(tag, steps, fresh)?;
     }
-    Ok(())
+    Ok(true)
 }
 
 fn checked(text: &str) -> Result<Name> {
-    Name::from(text).ok().filter(|name| !name.is_empty()).ok_or(Error::Length {
-        what: "name",
-        length: text.len(),
-        max: name::MAX_BYTES,
-    })
+    let name = Name::from(text).ok().filter(|name| !name.is_empty());
+    name.ok_or(Error::Length { what: "name", length: text.len(), max: name::MAX_BYTES })
 }

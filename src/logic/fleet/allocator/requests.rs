@@ -2,47 +2,72 @@
 
 use super::counter::Counter;
 use super::tags::{self, Asker};
-use super::{admission, feed, nodes, reports, roster};
-use crate::logic::error::{Error, Result};
+use super::{feed, greeting, nodes, own, reports, state};
+use crate::logic::error::{Elsewhere, Error, Result};
 use crate::logic::fleet::lease::Claim;
-use crate::logic::fleet::protocol::{Grant, Reply, Request};
+use crate::logic::fleet::listing::{Comparison, Contact, Listing};
+use crate::logic::fleet::protocol::{Grant, Letter, Reply, Request};
 use crate::logic::fleet::record::{Record, Standing};
 use crate::logic::fleet::store::Store;
 use crate::logic::name::Name;
-use uuid::Uuid;
 
-/// For a request from another process. Errors that it needs to tell apart become replies.
+/// For a member's request. The member may act on the reply once all that was written is durable.
+pub fn serve(store: &impl Store, Letter { from, request }: &Letter) -> Result<Reply> {
+    let done = |()| Reply::Done(true);
+    match *request {
+        Request::Hello(ref hello) => return greeting::greet(store, *from, hello),
+        // A reload may have come since the hello, which is where a member learns the cause.
+        _ if store.is_member() => return Ok(Reply::Later(Error::NotAllocator(Elsewhere::Server).into())),
+        Request::Farewell { holder, fleet } => return greeting::farewell(store, *from, holder, fleet).map(done),
+        Request::Release { holder, reached } => return nodes::release(store, holder, reached).map(done),
+        Request::Key { .. } | Request::Describe { .. } | Request::Fleet => return answer(store, request),
+        _ => {}
+    }
+    let record = store.record()?;
+    let is_in_step = |listing: &Listing| listing.member.is_listed && listing.contact.compare(from.receipt) == Comparison::InStep;
+    let Some(mut listing) = store.listing(from.member)?.filter(|listing| is_in_step(listing) && from.term == record.term) else {
+        return Ok(Reply::Later(Error::LISTENING.into()));
+    };
+    let reply = as_reply(match request {
+        Request::Report(report) => reports::report(store, &mut listing, report),
+        Request::Lease(claim) => lease(store, claim, greeting::owes_report(&listing, &record)),
+        _ if greeting::owes_report(&listing, &record) => Err(Error::LISTENING),
+        Request::Learn(cursor) => feed::learn(store, *cursor),
+        // The allocator's own server counts in the member's place, if it has adopted sequences.
+        Request::OtherWriters => other_writers(store).map(|count| Reply::Count(count - i64::from(!store.has_adopted_sequences()))),
+        _ => execute(store, request, Asker::Member),
+    })?;
+    if matches!(reply, Reply::Later(_) | Reply::NoNews(_) | Reply::UnknownTag { .. } | Reply::SendSecrets) {
+        return Ok(reply);
+    }
+    let sent = listing.contact.sent.saturating_add(1);
+    store.save_contact(from.member, Contact { shown: from.receipt, sent, ..listing.contact })?;
+    Ok(Reply::Receipted(sent, Box::new(reply)))
+}
+
+/// For a request from another database of this server.
 pub fn answer(store: &impl Store, request: &Request) -> Result<Reply> {
-    match execute(store, request, Asker::Member) {
+    as_reply(execute(store, request, Asker::Member))
+}
+
+/// Errors that another process needs to tell apart become replies.
+fn as_reply(result: Result<Reply>) -> Result<Reply> {
+    match result {
         Err(Error::UnknownTag { tag, similar }) => Ok(Reply::UnknownTag { tag, similar }),
         Err(error) if error.may_pass() => Ok(Reply::Later(error.into())),
         other => other,
     }
 }
 
+/// For what any database that draws on this one may ask, and a session in this one.
 pub fn execute(store: &impl Store, request: &Request, asker: Asker) -> Result<Reply> {
     let done = |()| Reply::Done(true);
-    // Only a database that is alone restarts or forgets a tag, so it becomes an allocator before a member can touch one.
-    let touches_no_tag =
-        matches!(request, Request::Hello(_) | Request::Farewell { .. } | Request::Release { .. } | Request::Key { .. });
-    if asker == Asker::Member && !touches_no_tag && store.record()?.standing == Standing::Alone {
-        store.change_record(|record| record.standing = Standing::Allocator)?;
-    }
     match *request {
-        Request::Hello(ref hello) => admission::hello(store, hello),
-        Request::Report(ref report) => reports::report(store, report),
-        Request::Learn(cursor) => feed::learn(store, cursor),
-        Request::Farewell { member, holder, fleet, term } => {
-            admission::farewell(store, member, holder, fleet, term).map(done)
-        }
-        Request::Lease { ref claim, member } => lease(store, claim, member),
-        Request::Release { holder, reached } => nodes::release(store, holder, reached).map(done),
         Request::Grant(ref asked) => grant(store, asked),
-        Request::Describe { tag } => Counter::lock(store, tag).map(|counter| Reply::Tag {
-            steps: counter.steps(),
-            max_id: counter.highest(),
-            stale: !counter.is_live(),
-        }),
+        Request::Describe { tag } => {
+            let counter = Counter::lock(store, tag)?;
+            Ok(Reply::Tag { steps: counter.steps(), max_id: counter.highest(), stale: !counter.is_live() })
+        }
         Request::Create { tag, start, steps, if_not_exists, is_for_sequence } => {
             match tags::create(store, tag, start, steps, is_for_sequence, asker)? {
                 false if !if_not_exists => Err(Error::DuplicateTag(tag.to_string())),
@@ -50,12 +75,10 @@ pub fn execute(store: &impl Store, request: &Request, asker: Asker) -> Result<Re
             }
         }
         Request::Alter { tag, step, max_step } => tags::alter(store, tag, step, max_step).map(done),
-        Request::Advance { tag, past, may_revive } => {
-            tags::advance(store, tag, past, may_revive, asker).map(Reply::Done)
-        }
+        Request::Advance { tag, past, may_revive } => tags::advance(store, tag, past, may_revive, asker).map(Reply::Done),
         Request::Drop { tag } => tags::remove(store, tag).map(done),
         Request::CreateKey { name, ref key, if_not_exists } => {
-            let record = admit_keys(store)?;
+            let record = resume_for_keys(store)?;
             match store.insert_key(&name, key)? {
                 false if !if_not_exists => Err(Error::DuplicateKey(name.to_string())),
                 is_new => tags::note_unshared(store, &record).map(|()| Reply::Done(is_new)),
@@ -67,51 +90,49 @@ pub fn execute(store: &impl Store, request: &Request, asker: Asker) -> Result<Re
         },
         Request::HandOver(ref facts) => reports::hand_over(store, facts).map(done),
         Request::Fleet => store.record().map(|record| Reply::Fleet(record.fleet)),
-        Request::OwnNode => admission::own_node(store).map(|lease| lease.map_or(Reply::Done(false), Reply::Lease)),
-        // A copy, or one that has forgotten grants, cannot know.
-        Request::OtherWriters { is_member } => {
-            admission::admit(store).and_then(|_| roster::other_writers(store, is_member)).map(Reply::Count)
-        }
-        Request::ChangeFleet => Ok(Reply::Done(false)),
+        Request::OwnNode { next } => own::lease(store, next).map(Reply::Lease),
+        Request::OtherWriters => other_writers(store).map(Reply::Count),
+        _ => Err(Error::malformed("request", "...", "it is not for an allocator to carry out")),
     }
 }
 
-fn lease(store: &impl Store, claim: &Claim, member: Option<Uuid>) -> Result<Reply> {
-    let obstacle = admission::admit(store).err();
-    let may_retire = obstacle.is_none();
-    // A switchover allows for lost renewals, but not for lost leases.
-    let obstacle = obstacle.or(store.has_standbys_away().then_some(Error::StandbysAway));
-    let lease = nodes::lease(store, claim, obstacle)?;
-    if let Some(member) = member {
-        roster::hear(store, member, may_retire)?;
-    }
-    Ok(Reply::Lease(lease))
+/// A copy, or one that has forgotten grants, cannot know.
+fn other_writers(store: &impl Store) -> Result<i64> {
+    if state::resume(store)?.standing == Standing::Allocator { store.count_listed() } else { Ok(0) }
 }
 
-/// The member may use the block once `confirm` has returned.
-fn grant(store: &impl Store, &Grant { tag, step, least, above, is_remembered }: &Grant) -> Result<Reply> {
-    let record = admission::admit(store)?;
-    if admission::is_gathering(store, &record)? {
-        return Err(Error::Gathering);
-    }
-    let restraint = admission::restraint(store, &record, is_remembered)?;
+fn lease(store: &impl Store, claim: &Claim, owes_report: bool) -> Result<Reply> {
+    let obstacle = match state::resume(store) {
+        Err(obstacle) => Some(obstacle),
+        Ok(_) if owes_report => Some(Error::LISTENING),
+        // A switchover allows for lost renewals, but not for lost leases.
+        Ok(_) => store.is_restrained().then_some(Error::RESTRAINED),
+    };
+    nodes::lease(store, claim, obstacle).map(Reply::Lease)
+}
+
+fn grant(store: &impl Store, &Grant { tag, step, least, above }: &Grant) -> Result<Reply> {
+    state::check_gathered(store, &state::resume(store)?)?;
     let mut counter = Counter::lock(store, tag)?;
     // The member has issued values that this counter never granted, so nobody else may serve them.
     if counter.is_live() && above > counter.highest() {
         Asker::Member.check_move(&counter, above)?;
         counter.cut(above);
     }
-    Ok(Reply::Block { block: counter.grant(step, least, restraint)?.0, steps: counter.steps() })
+    let (block, _) = counter.grant(step, least)?;
+    Ok(Reply::Block { block, steps: counter.steps(), ceiling: counter.row().offered })
 }
 
 /// A member may be about to bring back a key that the allocator has forgotten.
-fn admit_keys(store: &impl Store) -> Result<Record> {
+fn resume_for_keys(store: &impl Store) -> Result<Record> {
     let record = store.record()?;
-    if record.standing == Standing::Allocator { admission::admit(store) } else { Ok(record) }
+    if record.standing == Standing::Allocator { state::resume(store) } else { Ok(record) }
 }
 
 fn missing_key(store: &impl Store, name: Name) -> Result<Error> {
-    let record = store.peek_record()?.filter(|record| record.standing == Standing::Allocator);
-    let obstacle = record.map(|record| admission::obstacle(store, &record)).transpose()?.flatten();
+    let obstacle = match store.peek_record()? {
+        Some(record) if record.standing == Standing::Allocator => state::obstacle(store, &record)?,
+        _ => None,
+    };
     Ok(obstacle.unwrap_or_else(|| Error::UnknownKey(name.to_string())))
 }

@@ -1,105 +1,165 @@
-//! The members that this allocator knows. A recovery waits for each that is listed.
+//! The list of members.
+//!
+//! Invariant: whoever vouches for a ceiling is named by the list of a member that vouched before it,
+//! so a recovery from any backup comes to wait for it. A member saves the list only together with all
+//! the ceilings of that moment, so whoever says that another is off the list knows all that it knew.
 
-use crate::logic::error::{Error, Result};
-use crate::logic::fleet::protocol::{KnownMember, Report};
-use crate::logic::fleet::record::Term;
-use crate::logic::fleet::store::{Listing, Store};
-use uuid::Uuid;
+use crate::logic::error::{Elsewhere, Error, Result};
+use crate::logic::fleet::listing::{KnownMember, Listing};
+use crate::logic::fleet::protocol::Predecessor;
+use crate::logic::fleet::record::Record;
+use crate::logic::fleet::store::Store;
+use crate::logic::time::Lsn;
 
-fn listed(store: &impl Store) -> Result<Vec<Listing>> {
-    Ok(store.roster(None)?.into_iter().filter(Listing::is_listed).collect())
+/// The lowest revision of a term.
+fn first_revision(record: &Record) -> i64 {
+    record.term.number() << 24
 }
 
-/// For a member, the allocator's own server counts too if it has adopted sequences.
-pub fn other_writers(store: &impl Store, is_member: bool) -> Result<i64> {
-    Ok(store.count_listed()? + if is_member { i64::from(store.has_adopted_sequences()) - 1 } else { 0 })
+/// Takes the list until the transaction ends, and returns the revision for its next change.
+///
+/// A term's first list replaces every earlier one, since those may come from histories that are lost.
+pub fn lock(store: &impl Store, record: &Record) -> Result<i64> {
+    store.lock_registry()?;
+    let (last, first) = (store.last_revision()?, first_revision(record));
+    if record.loss().is_some() {
+        return Ok(last);
+    }
+    if last >= first {
+        return Ok(last + 1);
+    }
+    for mut listing in store.roster(-1)? {
+        listing.member.revision = first;
+        // A recovery ends only once all of them have saved this list.
+        listing.vouches |= record.recovered == record.term;
+        store.save_listing(&listing)?;
+    }
+    Ok(first + 1)
 }
 
-/// The names of those that have not reported to `term`.
-pub fn missing(store: &impl Store, term: Term) -> Result<Vec<String>> {
-    Ok(listed(store)?.into_iter().filter(|member| member.reported_term != term).map(|member| member.name).collect())
+/// The revision of this term's list.
+pub fn revision(store: &impl Store, record: &Record) -> Result<i64> {
+    let last = store.last_revision()?;
+    if last >= first_revision(record) { Ok(last) } else { lock(store, record).map(|next| next - 1) }
 }
 
-pub fn have_all_reported(store: &impl Store) -> Result<bool> {
-    Ok(listed(store)?.iter().all(|member| member.reported_to == Some(store.peer().start)))
+/// Puts a member on the list, where it does not vouch yet.
+pub fn add(store: &impl Store, record: &Record, listing: &mut Listing) -> Result<()> {
+    // The copy that the others have moved to would never hear of this one's grants.
+    if has_any_moved(store)? {
+        return Err(Error::NotAllocator(Elsewhere::Copy));
+    }
+    listing.member.revision = lock(store, record)?;
+    (listing.member.is_listed, listing.vouches) = (true, false);
+    store.save_listing(listing)
+}
+
+pub fn remove(store: &impl Store, record: &Record, listing: &Listing) -> Result<()> {
+    let member = KnownMember { is_listed: false, revision: lock(store, record)?, ..listing.member.clone() };
+    store.save_listing(&Listing { member, vouches: false, has_moved: false, ..listing.clone() })
 }
 
 pub fn has_any_moved(store: &impl Store) -> Result<bool> {
-    Ok(listed(store)?.iter().any(|member| member.has_moved))
+    Ok(store.listed()?.iter().any(|listing| listing.has_moved))
 }
 
-pub fn list(store: &impl Store, since: Option<u32>) -> Result<Vec<KnownMember>> {
-    Ok(store
-        .roster(since)?
-        .into_iter()
-        .map(|Listing { id, name, revision, .. }| KnownMember { id, name, revision })
-        .collect())
+/// Every offer from before this position is saved by a member that vouches. None with no members,
+/// and so no ceiling.
+pub fn saved_until(store: &impl Store, record: &Record) -> Result<Option<Lsn>> {
+    let saved = |Listing { vouches, contact, .. }: &Listing| {
+        if *vouches && contact.saved.era == record.era { contact.saved.position } else { Lsn(0) }
+    };
+    Ok(store.listed()?.iter().map(saved).max())
 }
 
-/// With the last page of a report to this term, `reported_to` is the server's start.
-pub fn register(store: &impl Store, report: &Report, reported_to: Option<Uuid>) -> Result<()> {
-    let known = store.listing(report.member)?;
-    // The copy that the others have moved to would never hear of this one's grants.
-    if !known.as_ref().is_some_and(Listing::is_listed) && has_any_moved(store)? {
-        return Err(Error::Superseded);
-    }
-    let mut member = known.unwrap_or(Listing { id: report.member, joined_at: store.now(), ..Listing::default() });
-    (member.name, member.copied_from, member.heard_at) = (report.name.clone(), report.copied_from, Some(store.now()));
-    (member.has_moved, member.revision) = (false, member.revision + member.revision % 2);
-    if reported_to.is_some() {
-        (member.reported_to, member.reported_term) = (reported_to, report.term);
-    }
-    store.save_listing(&member)
-}
-
-/// Takes in what a member remembers of others. Says whether any was unknown.
-pub fn put_back(store: &impl Store, remembered: &[&KnownMember]) -> Result<bool> {
-    let mut was_unknown = false;
-    for &KnownMember { id, ref name, revision } in remembered.iter().copied() {
-        let (known, revision) = (store.listing(id)?, revision.min(1_000_000_000));
-        was_unknown |= known.is_none();
-        if known.as_ref().is_none_or(|known| known.revision < revision) {
-            let new = Listing { id, name: name.clone(), joined_at: store.now(), ..Listing::default() };
-            store.save_listing(&Listing { revision, ..known.unwrap_or(new) })?;
-        }
-    }
-    Ok(was_unknown)
-}
-
-/// Notes a renewal. A member that has stood in for another for a whole lease, as a promoted standby
-/// or a restored backup does, retires it: by then it has learnt all that the other was granted.
-pub fn hear(store: &impl Store, member: Uuid, may_retire: bool) -> Result<()> {
-    let (Some(heard), long_ago) = (store.listing(member)?, store.now() - store.lease_time()) else { return Ok(()) };
-    store.save_listing(&Listing { heard_at: Some(store.now()), ..heard.clone() })?;
-    if !may_retire || heard.joined_at >= long_ago {
+/// Has a newcomer vouch once an older member has saved its name, or if there is none.
+pub fn introduce(store: &impl Store, record: &Record, newcomer: &mut Listing) -> Result<()> {
+    let is_introduced = |revision: i64| -> Result<bool> {
+        let older: Vec<_> = store.listed()?.into_iter().filter(|listing| listing.vouches).collect();
+        let knows_it = |Listing { contact, .. }: &Listing| contact.saved.era == record.era && contact.saved.revision >= revision;
+        Ok(older.is_empty() || older.iter().any(knows_it))
+    };
+    if record.loss().is_some() || !is_introduced(newcomer.member.revision)? {
         return Ok(());
     }
-    for other in listed(store)?.into_iter().filter(|other| other.id != member && !other.has_moved) {
-        let is_replaced = Some(other.id) == heard.copied_from || other.name == heard.name;
-        if is_replaced && other.heard_at.unwrap_or(other.joined_at) < long_ago {
-            store.save_listing(&Listing { revision: other.revision + 1, ..other })?;
+    lock(store, record)?;
+    // Under the lock, so that two newcomers are not both the first.
+    if let Some(listing) = store.listing(newcomer.member.id)?.filter(|listing| listing.member.is_listed)
+        && is_introduced(listing.member.revision)?
+    {
+        newcomer.vouches = true;
+        store.save_listing(&Listing { vouches: true, ..listing })?;
+    }
+    Ok(())
+}
+
+/// Takes the members that have been silent for a lease off the list, for one that keeps up.
+///
+/// A newcomer may do so only if it is related to the fleet. A stranger could be the one member left to
+/// an allocator whose others have gone to a copy of it.
+pub fn remove_silent(store: &impl Store, record: &Record, heard: &Listing) -> Result<()> {
+    if store.uptime() < store.lease_time() || heard.contact.saved.era != record.era || !heard.vouches && !heard.is_related {
+        return Ok(());
+    }
+    let long_ago = store.now() - store.lease_time();
+    let is_silent = |listing: &Listing| !listing.has_moved && listing.contact.heard_at.is_none_or(|at| at < long_ago);
+    let others: Vec<_> = store.listed()?.into_iter().filter(|listing| listing.member.id != heard.member.id).collect();
+    // It waits to be introduced if any member can do that.
+    if !heard.vouches && others.iter().any(|listing| listing.vouches && !is_silent(listing)) {
+        return Ok(());
+    }
+    for listing in others.iter().filter(|listing| is_silent(listing)) {
+        remove(store, record, listing)?;
+        store.log(&format!("member {} has been silent for idgen.lease_time, and is no longer listed", listing.member.name));
+    }
+    Ok(())
+}
+
+/// For a member that has just reported: it takes the place of the one that it is known to succeed.
+pub fn succeed(store: &impl Store, record: &Record, id: uuid::Uuid, predecessor: Option<Predecessor>) -> Result<()> {
+    let Some(heir) = store.listing(id)? else { return Ok(()) };
+    let is_replaced = |Listing { member, contact, has_moved, .. }: &Listing| {
+        let is_predecessor = predecessor.is_some_and(|before| before.has_stopped && before.id == member.id);
+        if record.loss().is_some() {
+            is_predecessor && contact.greeted != Some(store.start())
+        } else {
+            // A server that was rebuilt from nothing has only its address to show.
+            !has_moved && (is_predecessor || member.name == heir.member.name && !heir.vouches && !heir.is_related)
+        }
+    };
+    for replaced in store.listed()?.iter().filter(|listing| listing.member.id != id && is_replaced(listing)) {
+        remove(store, record, replaced)?;
+        if replaced.vouches && let Some(heir) = store.listing(id)? {
+            store.save_listing(&Listing { vouches: true, ..heir })?;
         }
     }
     Ok(())
 }
 
-/// Says whether the member had not been here since.
-pub fn note_moved(store: &impl Store, member: Uuid, to: Term) -> Result<bool> {
-    let Some(member) = store.listing(member)?.filter(|member| member.reported_term.0 >> 32 <= to.0 >> 32) else {
-        return Ok(false);
-    };
-    store.save_listing(&Listing { has_moved: true, ..member }).map(|()| true)
-}
-
-/// Retires those that have not reported to `term`, or without one, those that have been silent for
-/// `silence` milliseconds. Returns their names.
-pub fn retire(store: &impl Store, term: Option<Term>, silence: i64) -> Result<Vec<String>> {
-    let is_gone = |member: &Listing| match term {
-        Some(term) => member.reported_term != term,
-        None => member.heard_at.unwrap_or(member.joined_at) <= store.now() - silence,
-    };
-    let retire = |member: Listing| {
-        store.save_listing(&Listing { revision: member.revision + 1, ..member.clone() }).map(|()| member.name)
-    };
-    listed(store)?.into_iter().filter(is_gone).map(retire).collect()
+/// Takes in the list that a member has saved. Says whether that names a listed member that was unknown.
+pub fn put_back(store: &impl Store, record: &Record, remembered: &[&KnownMember]) -> Result<bool> {
+    let mut was_unknown = false;
+    for &member in remembered {
+        let known = store.listing(member.id)?;
+        was_unknown |= known.is_none() && member.is_listed;
+        if record.loss().is_none() {
+            // It may have been listed in what a failover lost.
+            if known.is_none() {
+                let member = KnownMember { revision: lock(store, record)?, ..member.clone() };
+                store.save_listing(&Listing { member, is_related: true, ..Listing::default() })?;
+            }
+            continue;
+        }
+        let member = KnownMember { revision: member.revision.clamp(0, first_revision(record) - 1), ..member.clone() };
+        match known {
+            // Its own word is later than any list.
+            Some(known) if known.contact.greeted == Some(store.start()) => {}
+            Some(known) if known.member.revision >= member.revision => {}
+            known => {
+                store.lock_registry()?;
+                store.save_listing(&Listing { member, ..known.unwrap_or_default() })?;
+            }
+        }
+    }
+    Ok(was_unknown)
 }

@@ -3,7 +3,7 @@
 use super::counter::{self, Counter};
 use crate::logic::draw::block::Steps;
 use crate::logic::error::{Error, Result};
-use crate::logic::fleet::counter::{CounterRow, STALE, UNHEARD_BLOCKS};
+use crate::logic::fleet::counter::{CounterRow, STALE};
 use crate::logic::fleet::record::{Record, Standing};
 use crate::logic::fleet::store::{Inserted, Store};
 use crate::logic::name::{self, Name};
@@ -70,9 +70,10 @@ pub fn create(
 pub fn alter(store: &impl Store, tag: Name, step: Option<i64>, max_step: Option<i64>) -> Result<()> {
     let mut counter = lock_for_change(store, tag)?;
     let steps = Steps::new(step.unwrap_or(counter.steps().step), max_step.unwrap_or(counter.steps().max_step))?;
-    let growth = (steps.max_step - counter.steps().max_step).max(0);
-    // A recovery skips in the blocks that members have heard of, so larger ones allow no more until then.
-    counter.edit(|row| row.unheard = row.unheard.saturating_add(UNHEARD_BLOCKS * growth));
+    if steps.max_step < counter.steps().max_step {
+        counter.edit(|row| row.lower_ceiling(steps));
+        counter.set_steps(steps);
+    }
     // While the max_step that a skip is owed in is still known.
     counter.save();
     drop(counter);
@@ -91,9 +92,7 @@ pub fn advance(store: &impl Store, tag: Name, past: i64, may_revive: bool, asker
     }
     asker.check_move(&counter, past)?;
     let (rise, was_stale) = (past.saturating_sub(counter.highest()), !counter.is_live());
-    if rise > 0 && store.has_standbys_away() {
-        counter.spend(rise)?;
-    }
+    counter.prepare_advance(past)?;
     // Its scopes may have been used elsewhere too.
     counter.edit(|row| row.floor = if was_stale { row.floor.max(past) } else { row.floor });
     counter.revive();
@@ -159,5 +158,5 @@ fn lock_supplied<S: Store>(store: &S, tag: Name) -> Result<Counter<'_, S>> {
 
 /// What a database does on its own after leaving a fleet must be handed over if it goes back.
 pub fn note_unshared(store: &impl Store, record: &Record) -> Result<()> {
-    if record.has_unshared { Ok(()) } else { store.change_record(|record| record.has_unshared = true) }
+    if record.unshared > 0 { Ok(()) } else { store.change_record(|record| record.unshared += 1) }
 }

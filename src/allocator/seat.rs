@@ -1,0 +1,25 @@
+//! The one row of `idgen.seat`.
+
+use super::record::KEY;
+use crate::logic::error::Result;
+use crate::logic::fleet::seat::Seat;
+use crate::pg::inplace::Table;
+use crate::shared::memory;
+
+pub fn find() -> Result<Seat> {
+    Ok(Table::read(c"seat")?.find(KEY).map(Seat::from_columns).unwrap_or_default())
+}
+
+/// Outside any transaction.
+pub fn change(edit: impl FnOnce(Seat) -> Seat) -> Result<Seat> {
+    let (mut row, columns) = loop {
+        match Table::write(c"seat")?.lock(KEY) {
+            Some(locked) => break locked,
+            None => Table::write(c"seat")?.insert_frozen(KEY, Seat::default().to_columns()),
+        }
+    };
+    let seat = edit(Seat::from_columns(columns));
+    let position = row.overwrite(|_| seat.to_columns());
+    memory::if_attached(|shared| shared.wal.want(position));
+    Ok(seat)
+}
