@@ -286,15 +286,27 @@ impl Server {
         ));
     }
 
-    /// Returns once a member has written down all that its allocator knows now.
+    /// Returns once a member has saved all that its allocator knows now, and has told it so.
     pub fn await_memory(&self) {
         let tag = format!("learnt {:x}", rand::random::<u64>());
-        // Made by a second call, so that only learning can bring this value.
-        self.sql(&format!("SELECT segment_create('{tag}'), segment_advance('{tag}', 424242)"));
-        let remembers = |line: &str| line.contains(&tag) && line.contains("424242");
-        until("the member has learnt", || {
-            fs::read_to_string(self.data().join("idgen/memory.jsonl")).unwrap().lines().any(remembers)
-        });
+        self.sql(&format!("SELECT segment_create('{tag}')"));
+        // Only learning brings these values. A row shows before it is durable, but the next round waits for that.
+        for value in [424242, 424243] {
+            self.sql(&format!("SELECT segment_advance('{tag}', {value})"));
+            until("the member has learnt", || self.remembers(&tag, value));
+        }
+    }
+
+    fn remembers(&self, tag: &str, value: i64) -> bool {
+        // 0.2.0 kept a member's memory in a file.
+        if self.sql("SELECT to_regclass('idgen.seat') IS NULL") == "t" {
+            let memory = fs::read_to_string(self.data().join("idgen/memory.jsonl")).unwrap();
+            return memory.lines().any(|line| line.contains(tag) && line.contains(&value.to_string()));
+        }
+        let home = self.await_value("SELECT datname FROM pg_stat_activity WHERE backend_type = 'idgen agent'");
+        self.connect_to(&home)
+            .number(&format!("SELECT count(*) FROM idgen.counters WHERE tag = '{tag}' AND value >= {value}"))
+            > 0
     }
 
     /// Prints a query and its result, as psql shows it.
