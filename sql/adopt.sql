@@ -8,11 +8,6 @@ STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'snowflake_advance_wrapper';
 COMMENT ON FUNCTION idgen.snowflake_advance
 IS 'Makes this server''s later snowflake IDs exceed a number, and says whether they had to move';
 
-CREATE FUNCTION idgen.snowflake_reach(lead_ms bigint) RETURNS bigint
-STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'snowflake_reach_wrapper';
-COMMENT ON FUNCTION idgen.snowflake_reach
-IS 'Internal: the highest key that snowflake IDs can pass while staying this near the clock';
-
 CREATE FUNCTION idgen.base_type(type regtype) RETURNS regtype STABLE STRICT
 BEGIN ATOMIC
     WITH RECURSIVE chain (oid, base) AS (

@@ -52,11 +52,16 @@ COMMENT ON PROCEDURE idgen.exchange IS 'Internal: answers a batch of a member''s
 CREATE FUNCTION idgen.unpin(node integer) RETURNS boolean STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'unpin_wrapper';
 COMMENT ON FUNCTION idgen.unpin IS 'Lets a pinned node number that is no longer used be leased again';
 
+-- A member keeps a copy of the roster, which says nothing of who is missing.
 CREATE VIEW idgen.members AS
 SELECT r.name, r.id, r.joined_at, r.heard_at,
-       EXISTS (SELECT FROM idgen.state WHERE hold <> 0 AND term <> r.reported_term) AS missing, r.has_moved AS moved
-FROM idgen.roster r WHERE revision % 2 = 0;
-COMMENT ON VIEW idgen.members IS 'The members that this allocator knows, and whose reports it is waiting for';
+       EXISTS (SELECT FROM idgen.state WHERE hold = 1 AND term <> r.reported_term OR hold = 2 AND lossy_term <> r.saved_era) AS missing,
+       r.has_moved AS moved
+FROM idgen.roster r WHERE r.listed AND NOT EXISTS (SELECT FROM idgen.state WHERE standing = 2);
+COMMENT ON VIEW idgen.members IS 'The members on this allocator''s list, and which of them a recovery is waiting for';
+
+CREATE FUNCTION idgen.retire(member text) RETURNS boolean STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'retire_wrapper';
+COMMENT ON FUNCTION idgen.retire IS 'Takes one member off the list, by name or id';
 
 CREATE FUNCTION idgen.recover() RETURNS text[] LANGUAGE c AS 'MODULE_PATHNAME', 'recover_wrapper';
 COMMENT ON FUNCTION idgen.recover

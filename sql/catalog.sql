@@ -30,9 +30,12 @@ CREATE TABLE idgen.segments (
 CREATE INDEX segments_folded ON idgen.segments (idgen.fold(tag));
 COMMENT ON TABLE idgen.segments IS 'One row a tag. Only a row from 0.1.0 names a counter, until that is converted';
 
--- The rows of these two tables move in place: see src/logic/fleet/counter.rs and src/logic/fleet/record.rs for
+-- The rows of these three tables move in place: see counter.rs, record.rs and seat.rs in src/logic/fleet for
 -- their columns. They have no primary key on purpose. pg_repack and its kin need one, and their
 -- triggers would miss a move, and so rewind it.
+--
+-- Older dumps must still restore. So a new column comes last and has a default, and these stay unused:
+-- counters.unheard, state.inherited, roster.copied_from and registry.history.
 CREATE TABLE idgen.counters (
     tag         text COLLATE "C" UNIQUE CHECK (tag IS NOT NULL AND octet_length(convert_to(tag, 'UTF8')) <= 255),
     incarnation bigint NOT NULL,
@@ -46,7 +49,10 @@ CREATE TABLE idgen.counters (
     spent       bigint NOT NULL,
     unheard     bigint NOT NULL,
     moved       bigint NOT NULL,
-    of_sequence bigint NOT NULL
+    of_sequence bigint NOT NULL,
+    recoveries  bigint NOT NULL DEFAULT 0,
+    ceiling     bigint NOT NULL DEFAULT 0,
+    offered     bigint NOT NULL DEFAULT 0
 );
 ALTER TABLE idgen.counters REPLICA IDENTITY FULL;
 COMMENT ON TABLE idgen.counters IS 'The highest value granted for each tag and scope. In a fleet, the row outlives its tag';
@@ -72,23 +78,66 @@ CREATE TABLE idgen.state (
     own_node     bigint NOT NULL,
     own_pin      bigint NOT NULL,
     inherited    bigint NOT NULL,
-    gathering    bigint NOT NULL
+    gathering    bigint NOT NULL,
+    recoveries   bigint NOT NULL DEFAULT 0,
+    recovered    bigint NOT NULL DEFAULT 0,
+    is_certain   bigint NOT NULL DEFAULT 0,
+    lacks_report bigint NOT NULL DEFAULT 0,
+    own_from     bigint NOT NULL DEFAULT 0,
+    own_until    bigint NOT NULL DEFAULT -1,
+    former_fleet bigint NOT NULL DEFAULT 0,
+    is_foreign   bigint NOT NULL DEFAULT 0,
+    unconfirmed  bigint NOT NULL DEFAULT 0,
+    is_copy      bigint NOT NULL DEFAULT 0
 );
 ALTER TABLE idgen.state REPLICA IDENTITY FULL;
 COMMENT ON TABLE idgen.state IS 'One row: the history and fleet of this database, and the layout and mark of its snowflake IDs';
 
-CREATE TABLE idgen.roster (
-    id            uuid PRIMARY KEY,
-    name          text NOT NULL,
-    revision      bigint NOT NULL DEFAULT 0,
-    copied_from   uuid,
-    joined_at     timestamptz NOT NULL DEFAULT clock_timestamp(),
-    heard_at      timestamptz,
-    has_moved     boolean NOT NULL DEFAULT false,
-    reported_term bigint NOT NULL DEFAULT 0,
-    reported_to   uuid
+CREATE TABLE idgen.seat (
+    name              text COLLATE "C" UNIQUE CHECK (name IS NOT DISTINCT FROM 'idgen'),
+    member_high       bigint NOT NULL,
+    member_low        bigint NOT NULL,
+    system            bigint NOT NULL,
+    database          bigint NOT NULL,
+    event             bigint NOT NULL,
+    address           bigint NOT NULL,
+    predecessor_high  bigint NOT NULL,
+    predecessor_low   bigint NOT NULL,
+    has_stopped       bigint NOT NULL,
+    term              bigint NOT NULL,
+    era               bigint NOT NULL,
+    receipt           bigint NOT NULL,
+    saved_era         bigint NOT NULL,
+    saved_position    bigint NOT NULL,
+    saved_transaction bigint NOT NULL,
+    saved_revision    bigint NOT NULL,
+    saved_start       bigint NOT NULL,
+    saved_news        bigint NOT NULL,
+    saved_activity    bigint NOT NULL
 );
-COMMENT ON TABLE idgen.roster IS 'Every member that this allocator has known. One with an odd revision is retired';
+ALTER TABLE idgen.seat REPLICA IDENTITY FULL;
+COMMENT ON TABLE idgen.seat IS 'One row, on a member: who it is, and how much it has saved of what its allocator knows';
+
+CREATE TABLE idgen.roster (
+    id             uuid PRIMARY KEY,
+    name           text NOT NULL,
+    revision       bigint NOT NULL DEFAULT 0,
+    copied_from    uuid,
+    joined_at      timestamptz NOT NULL DEFAULT clock_timestamp(),
+    heard_at       timestamptz,
+    has_moved      boolean NOT NULL DEFAULT false,
+    reported_term  bigint NOT NULL DEFAULT 0,
+    reported_to    uuid,
+    listed         boolean GENERATED ALWAYS AS (revision % 2 = 0) STORED,
+    vouches        boolean NOT NULL DEFAULT true,
+    is_related     boolean NOT NULL DEFAULT false,
+    shown          bigint NOT NULL DEFAULT 0,
+    sent           bigint NOT NULL DEFAULT 0,
+    saved_era      bigint NOT NULL DEFAULT 0,
+    saved_position bigint NOT NULL DEFAULT 0,
+    saved_revision bigint NOT NULL DEFAULT 0
+);
+COMMENT ON TABLE idgen.roster IS 'Every member that the allocator has known. One with an odd revision is off the list';
 
 CREATE TABLE idgen.floors (
     tag     text COLLATE "C" PRIMARY KEY CHECK (octet_length(convert_to(tag, 'UTF8')) <= 255),
@@ -96,7 +145,6 @@ CREATE TABLE idgen.floors (
     shared  boolean NOT NULL DEFAULT false,
     changed xid8 NOT NULL DEFAULT pg_current_xact_id()
 );
-CREATE INDEX floors_changed ON idgen.floors (changed);
 COMMENT ON TABLE idgen.floors IS 'From 0.1.0: the value that a dropped tag must resume above, if it was shared';
 
 CREATE TABLE idgen.nodes (
@@ -109,12 +157,14 @@ CREATE TABLE idgen.nodes (
     renewed_at  timestamptz NOT NULL,
     CHECK (isfinite(lease_from) AND isfinite(lease_until) AND isfinite(renewed_at))
 );
-COMMENT ON TABLE idgen.nodes IS 'The latest lease of each node number';
+COMMENT ON TABLE idgen.nodes IS 'The latest lease of each node number. The allocator''s own has the nil UUID as its holder';
 
 CREATE TABLE idgen.registry (
-    only_row   boolean PRIMARY KEY DEFAULT true CHECK (only_row),
-    history    text NOT NULL,
-    lost_until timestamptz NOT NULL DEFAULT 'epoch' CHECK (isfinite(lost_until))
+    only_row    boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    history     text NOT NULL DEFAULT '',
+    lost_until  timestamptz NOT NULL DEFAULT 'epoch' CHECK (isfinite(lost_until)),
+    era         bigint NOT NULL DEFAULT 0,
+    switchovers bigint NOT NULL DEFAULT 0
 );
 COMMENT ON TABLE idgen.registry IS 'The last loss of history that idgen.nodes has made up for';
 
@@ -123,7 +173,9 @@ CREATE TABLE idgen.keys (
     width  integer NOT NULL,
     secret bytea NOT NULL,
     -- Made by another extension's script, which a restore runs again.
-    is_scripted boolean NOT NULL DEFAULT false
+    is_scripted boolean NOT NULL DEFAULT false,
+    -- The fleet whose allocator is known to have this key.
+    fleet  bigint
 );
 COMMENT ON TABLE idgen.keys IS 'The secrets behind opaque codes';
 

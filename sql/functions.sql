@@ -72,7 +72,10 @@ COMMENT ON FUNCTION idgen.highest_granted IS 'Internal: a scope''s value with ev
 
 CREATE VIEW idgen.scopes AS
 SELECT s.tag, substr(c.tag, length(s.tag) + 2) AS scope, idgen.highest_granted(c.counter, s.max_step) AS max_id
-FROM idgen.segments s, LATERAL (SELECT tag, r AS counter FROM idgen.counters r WHERE tag > s.tag || E'\x1f' AND tag < s.tag || ' ' OFFSET 0) c;
+FROM idgen.segments s, LATERAL (
+    -- Not a member's copies of its allocator's counters.
+    SELECT tag, r AS counter FROM idgen.counters r WHERE tag > s.tag || E'\x1f' AND tag < s.tag || ' ' AND tenure <> -2 OFFSET 0
+) c;
 COMMENT ON VIEW idgen.scopes IS 'Each scope''s highest granted value';
 
 CREATE FUNCTION @extschema@.segment_reserve(tag text, count bigint) RETURNS int8range

@@ -59,6 +59,9 @@ COMMENT ON FUNCTION idgen.state_for_dump IS 'Internal: the row of idgen.state wi
 CREATE FUNCTION idgen.merge_state(idgen.state) RETURNS boolean STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'merge_state_wrapper';
 COMMENT ON FUNCTION idgen.merge_state IS 'Internal: takes in a restored row of idgen.state';
 
+CREATE FUNCTION idgen.merge_seat(idgen.seat) RETURNS boolean STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'merge_seat_wrapper';
+COMMENT ON FUNCTION idgen.merge_seat IS 'Internal: takes in a restored row of idgen.seat';
+
 CREATE FUNCTION idgen.merge_counter(idgen.counters) RETURNS boolean STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'merge_counter_wrapper';
 COMMENT ON FUNCTION idgen.merge_counter IS 'Internal: raises a counter to a restored one, and says whether it exists';
 
@@ -83,7 +86,8 @@ BEGIN
     CASE TG_TABLE_NAME
     WHEN 'counters' THEN
         -- Logical decoding sees no move in place, so the value that it brings is stale.
-        NEW.tenure := CASE WHEN idgen.is_replicated_write() THEN -1 ELSE NEW.tenure END;
+        -- A member's copy of its allocator's counter (-2) grants nothing as it is.
+        NEW.tenure := CASE WHEN idgen.is_replicated_write() AND NEW.tenure <> -2 THEN -1 ELSE NEW.tenure END;
         is_merged := idgen.merge_counter(NEW);
     WHEN 'segments' THEN
         is_merged := NEW.counter IS NULL AND idgen.has_tag(NEW.tag);
@@ -92,14 +96,20 @@ BEGIN
         END IF;
     WHEN 'state' THEN
         is_merged := idgen.merge_state(NEW);
+    WHEN 'seat' THEN
+        is_merged := idgen.merge_seat(NEW);
     WHEN 'keys' THEN
-        UPDATE idgen.keys SET width = NEW.width, secret = NEW.secret
+        UPDATE idgen.keys SET width = NEW.width, secret = NEW.secret, fleet = NEW.fleet
         WHERE name = NEW.name AND (is_scripted OR (width, secret) = (NEW.width, NEW.secret));
         is_merged := FOUND;
     WHEN 'roster' THEN
         is_merged := EXISTS (SELECT FROM idgen.roster WHERE id = NEW.id);
     WHEN 'nodes' THEN
-        is_merged := EXISTS (SELECT FROM idgen.nodes WHERE node = NEW.node OR holder = NEW.holder);
+        is_merged := EXISTS (SELECT FROM idgen.nodes WHERE node = NEW.node);
+        -- The holder has another number by now, and the time of this one stays used.
+        IF EXISTS (SELECT FROM idgen.nodes WHERE holder = NEW.holder) THEN
+            NEW.holder := NULL;
+        END IF;
     WHEN 'registry' THEN
         is_merged := EXISTS (SELECT FROM idgen.registry);
     END CASE;
@@ -129,7 +139,8 @@ BEGIN
         ('idgen.keys', 'Stored codes must decode for ever. Create a key with another name.'),
         ('idgen.counters', 'Use segment_advance() or segment_drop().'),
         ('idgen.state', 'idgen maintains it.'),
-        ('idgen.roster', 'Use idgen.recover() to go on without a member.')
+        ('idgen.roster', 'Use idgen.retire() to take a member off the list.'),
+        ('idgen.seat', 'idgen maintains it.')
     LOOP
         -- A dump reads the state through a function, so that it misses no skip however soon it comes.
         PERFORM pg_extension_config_dump(relation::regclass, CASE relation

@@ -40,6 +40,8 @@ REVOKE ALL ON FUNCTION
     idgen.read_counter, idgen.has_tag, idgen.merge_state, idgen.merge_counter, idgen.note_restore, idgen.restore_row
 FROM PUBLIC;
 
+REVOKE ALL ON FUNCTION idgen.retire, idgen.merge_seat FROM PUBLIC;
+
 GRANT EXECUTE ON FUNCTION @extschema@.idgen_status(), idgen.tags_json TO pg_monitor, pg_database_owner;
 GRANT SELECT ON idgen.segment_status, idgen.segments, idgen.nodes TO pg_monitor, pg_database_owner;
 GRANT EXECUTE ON FUNCTION idgen.list_columns TO pg_monitor, pg_database_owner;
@@ -47,6 +49,6 @@ GRANT SELECT ON idgen.members, idgen.scopes, idgen.columns TO pg_monitor, pg_dat
 
 -- The rest of what a database's owner needs to dump it.
 GRANT SELECT ON idgen.floors, idgen.registry, idgen.keys, idgen.layout, idgen.mark TO pg_database_owner;
-GRANT SELECT ON idgen.counters, idgen.state, idgen.roster TO pg_database_owner;
+GRANT SELECT ON idgen.counters, idgen.state, idgen.seat, idgen.roster TO pg_database_owner;
 
 SELECT idgen.finish_script(NULL);

@@ -1,0 +1,184 @@
+-- Upgrades idgen from 0.2.0 to 0.3.0. Functions and views are replaced in place, so users' grants on them stay.
+
+SET LOCAL search_path = pg_catalog, pg_temp;
+
+DROP FUNCTION idgen.snowflake_reach;
+DROP INDEX idgen.floors_changed;
+
+-- A row that moves in place must have all its columns on disk. A volatile default rewrites the table.
+ALTER TABLE idgen.state
+    ADD recoveries bigint NOT NULL DEFAULT 0 * random(),
+    ADD recovered bigint NOT NULL DEFAULT 0,
+    ADD is_certain bigint NOT NULL DEFAULT 0,
+    ADD lacks_report bigint NOT NULL DEFAULT 0,
+    ADD own_from bigint NOT NULL DEFAULT 0,
+    ADD own_until bigint NOT NULL DEFAULT -1,
+    ADD former_fleet bigint NOT NULL DEFAULT 0,
+    ADD is_foreign bigint NOT NULL DEFAULT 0,
+    ADD unconfirmed bigint NOT NULL DEFAULT 0,
+    ADD is_copy bigint NOT NULL DEFAULT 0;
+ALTER TABLE idgen.state ALTER recoveries SET DEFAULT 0;
+
+ALTER TABLE idgen.counters
+    ADD recoveries bigint NOT NULL DEFAULT 0 * random(),
+    ADD ceiling bigint NOT NULL DEFAULT 0,
+    ADD offered bigint NOT NULL DEFAULT 0;
+ALTER TABLE idgen.counters ALTER recoveries SET DEFAULT 0;
+
+CREATE TABLE idgen.seat (
+    name              text COLLATE "C" UNIQUE CHECK (name IS NOT DISTINCT FROM 'idgen'),
+    member_high       bigint NOT NULL,
+    member_low        bigint NOT NULL,
+    system            bigint NOT NULL,
+    database          bigint NOT NULL,
+    event             bigint NOT NULL,
+    address           bigint NOT NULL,
+    predecessor_high  bigint NOT NULL,
+    predecessor_low   bigint NOT NULL,
+    has_stopped       bigint NOT NULL,
+    term              bigint NOT NULL,
+    era               bigint NOT NULL,
+    receipt           bigint NOT NULL,
+    saved_era         bigint NOT NULL,
+    saved_position    bigint NOT NULL,
+    saved_transaction bigint NOT NULL,
+    saved_revision    bigint NOT NULL,
+    saved_start       bigint NOT NULL,
+    saved_news        bigint NOT NULL,
+    saved_activity    bigint NOT NULL
+);
+ALTER TABLE idgen.seat REPLICA IDENTITY FULL;
+COMMENT ON TABLE idgen.seat IS 'One row, on a member: who it is, and how much it has saved of what its allocator knows';
+
+ALTER TABLE idgen.roster
+    ADD listed boolean GENERATED ALWAYS AS (revision % 2 = 0) STORED,
+    ADD vouches boolean NOT NULL DEFAULT true,
+    ADD is_related boolean NOT NULL DEFAULT false,
+    ADD shown bigint NOT NULL DEFAULT 0,
+    ADD sent bigint NOT NULL DEFAULT 0,
+    ADD saved_era bigint NOT NULL DEFAULT 0,
+    ADD saved_position bigint NOT NULL DEFAULT 0,
+    ADD saved_revision bigint NOT NULL DEFAULT 0;
+COMMENT ON TABLE idgen.roster IS 'Every member that the allocator has known. One with an odd revision is off the list';
+
+ALTER TABLE idgen.keys ADD fleet bigint;
+
+ALTER TABLE idgen.registry ALTER history SET DEFAULT '', ADD era bigint NOT NULL DEFAULT 0, ADD switchovers bigint NOT NULL DEFAULT 0;
+ALTER TABLE idgen.registry DISABLE TRIGGER refuse_edit;
+-- Any other text is 0.1.0's, from another history.
+UPDATE idgen.registry SET
+    era = coalesce(substring(history FROM '^([0-9]+)/[0-9]+$')::bigint, -1),
+    switchovers = coalesce(substring(history FROM '^[0-9]+/([0-9]+)$')::bigint, -1),
+    history = '';
+ALTER TABLE idgen.registry ENABLE TRIGGER refuse_edit;
+
+-- No lease bounded the allocator's own IDs. The mark did, and has its milliseconds in the upper 45 bits.
+ALTER TABLE idgen.nodes DISABLE TRIGGER refuse_edit;
+UPDATE idgen.nodes SET lease_until = greatest(lease_until, timestamptz 'epoch' + (mark >> 19 & (1::bigint << 45) - 1) * interval '1 ms')
+FROM (SELECT greatest((SELECT mark FROM idgen.state), last_value) AS mark FROM idgen.mark) stored
+WHERE name = 'the allocator itself';
+ALTER TABLE idgen.nodes ENABLE TRIGGER refuse_edit;
+COMMENT ON TABLE idgen.nodes IS 'The latest lease of each node number. The allocator''s own has the nil UUID as its holder';
+
+CREATE FUNCTION idgen.merge_seat(idgen.seat) RETURNS boolean STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'merge_seat_wrapper';
+COMMENT ON FUNCTION idgen.merge_seat IS 'Internal: takes in a restored row of idgen.seat';
+
+CREATE OR REPLACE FUNCTION idgen.restore_row() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    is_merged boolean;
+BEGIN
+    IF TG_OP = 'UPDATE' THEN
+        RETURN NULL;
+    ELSIF TG_LEVEL = 'STATEMENT' OR TG_WHEN = 'AFTER' THEN
+        PERFORM idgen.note_restore(TG_WHEN = 'AFTER');
+        RETURN NULL;
+    END IF;
+    CASE TG_TABLE_NAME
+    WHEN 'counters' THEN
+        -- Logical decoding sees no move in place, so the value that it brings is stale.
+        -- A member's copy of its allocator's counter (-2) grants nothing as it is.
+        NEW.tenure := CASE WHEN idgen.is_replicated_write() AND NEW.tenure <> -2 THEN -1 ELSE NEW.tenure END;
+        is_merged := idgen.merge_counter(NEW);
+    WHEN 'segments' THEN
+        is_merged := NEW.counter IS NULL AND idgen.has_tag(NEW.tag);
+        IF is_merged THEN
+            UPDATE idgen.segments SET step = NEW.step, max_step = NEW.max_step WHERE tag = NEW.tag;
+        END IF;
+    WHEN 'state' THEN
+        is_merged := idgen.merge_state(NEW);
+    WHEN 'seat' THEN
+        is_merged := idgen.merge_seat(NEW);
+    WHEN 'keys' THEN
+        UPDATE idgen.keys SET width = NEW.width, secret = NEW.secret, fleet = NEW.fleet
+        WHERE name = NEW.name AND (is_scripted OR (width, secret) = (NEW.width, NEW.secret));
+        is_merged := FOUND;
+    WHEN 'roster' THEN
+        is_merged := EXISTS (SELECT FROM idgen.roster WHERE id = NEW.id);
+    WHEN 'nodes' THEN
+        is_merged := EXISTS (SELECT FROM idgen.nodes WHERE node = NEW.node);
+        -- The holder has another number by now, and the time of this one stays used.
+        IF EXISTS (SELECT FROM idgen.nodes WHERE holder = NEW.holder) THEN
+            NEW.holder := NULL;
+        END IF;
+    WHEN 'registry' THEN
+        is_merged := EXISTS (SELECT FROM idgen.registry);
+    END CASE;
+    IF is_merged THEN
+        RETURN NULL;
+    END IF;
+    RETURN NEW;
+END $$;
+
+SELECT pg_extension_config_dump('idgen.seat', '');
+CREATE TRIGGER refuse_edit BEFORE UPDATE OR DELETE OR TRUNCATE ON idgen.seat FOR EACH STATEMENT
+WHEN (NOT idgen.is_own_write() AND pg_trigger_depth() = 0) EXECUTE FUNCTION idgen.refuse_edit('idgen maintains it.');
+CREATE TRIGGER restore_row BEFORE INSERT ON idgen.seat FOR EACH ROW WHEN (NOT idgen.is_own_write()) EXECUTE FUNCTION idgen.restore_row();
+CREATE TRIGGER restore BEFORE INSERT ON idgen.seat FOR EACH STATEMENT WHEN (NOT idgen.is_own_write()) EXECUTE FUNCTION idgen.restore_row();
+ALTER TABLE idgen.seat ENABLE ALWAYS TRIGGER restore_row, ENABLE ALWAYS TRIGGER restore;
+
+CREATE OR REPLACE TRIGGER refuse_edit BEFORE UPDATE OR DELETE OR TRUNCATE ON idgen.roster FOR EACH STATEMENT
+WHEN (NOT idgen.is_own_write() AND pg_trigger_depth() = 0)
+EXECUTE FUNCTION idgen.refuse_edit('Use idgen.retire() to take a member off the list.');
+
+CREATE OR REPLACE VIEW idgen.scopes AS
+SELECT s.tag, substr(c.tag, length(s.tag) + 2) AS scope, idgen.highest_granted(c.counter, s.max_step) AS max_id
+FROM idgen.segments s, LATERAL (
+    -- Not a member's copies of its allocator's counters.
+    SELECT tag, r AS counter FROM idgen.counters r WHERE tag > s.tag || E'\x1f' AND tag < s.tag || ' ' AND tenure <> -2 OFFSET 0
+) c;
+
+CREATE OR REPLACE VIEW idgen.members AS
+SELECT r.name, r.id, r.joined_at, r.heard_at,
+       EXISTS (SELECT FROM idgen.state WHERE hold = 1 AND term <> r.reported_term OR hold = 2 AND lossy_term <> r.saved_era) AS missing,
+       r.has_moved AS moved
+FROM idgen.roster r WHERE r.listed AND NOT EXISTS (SELECT FROM idgen.state WHERE standing = 2);
+COMMENT ON VIEW idgen.members IS 'The members on this allocator''s list, and which of them a recovery is waiting for';
+
+CREATE FUNCTION idgen.retire(member text) RETURNS boolean STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'retire_wrapper';
+COMMENT ON FUNCTION idgen.retire IS 'Takes one member off the list, by name or id';
+
+-- As in a fresh install, default privileges count for nothing.
+SELECT idgen.revoke_all('pg_class'::regclass, 'idgen.seat'::regclass);
+SELECT idgen.revoke_all('pg_proc'::regclass, new_function) FROM unnest('{idgen.retire, idgen.merge_seat}'::regproc[]) new_function;
+REVOKE ALL ON FUNCTION idgen.retire, idgen.merge_seat FROM PUBLIC;
+GRANT SELECT ON idgen.seat TO pg_database_owner;
+
+-- Whoever could dump the database still can.
+DO $$
+DECLARE
+    reader text;
+    initial aclitem[] := (SELECT relacl FROM pg_class WHERE oid = 'idgen.seat'::regclass);
+BEGIN
+    FOR reader IN
+        SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END FROM pg_class, aclexplode(relacl)
+        WHERE oid = 'idgen.state'::regclass AND privilege_type = 'SELECT' AND grantee NOT IN (relowner, 'pg_database_owner'::regrole)
+    LOOP
+        EXECUTE format('GRANT SELECT ON idgen.seat TO %s', reader);
+    END LOOP;
+    -- Those grants are the users', not the extension's, so dumps must carry them.
+    UPDATE pg_init_privs SET initprivs = initial WHERE classoid = 'pg_class'::regclass AND objoid = 'idgen.seat'::regclass;
+END $$;
+
+-- Coming from 0.1.0, the script before this one could store no record in the narrower table.
+SELECT idgen.finish_script(CASE WHEN NOT EXISTS (SELECT FROM idgen.state)
+    THEN EXISTS (SELECT FROM idgen.nodes) OR EXISTS (SELECT FROM idgen.floors WHERE shared) END);
