@@ -30,6 +30,7 @@ static SEQUENCE_BITS: Integer = Integer::new(12);
 static CLOCK_POLICY: GucSetting<ClockPolicy> = GucSetting::<ClockPolicy>::new(ClockPolicy::Logical);
 static MAX_CLOCK_WAIT: Integer = Integer::new(5000);
 static LEASE_TIME: Integer = Integer::new(600_000);
+static RESERVE: Integer = Integer::new(86_400_000);
 static GRANT_TIMEOUT: Integer = Integer::new(10_000);
 static FAILOVER_SKIP: Integer = Integer::new(64);
 static MAX_TAGS: Integer = Integer::new(4096);
@@ -74,6 +75,7 @@ pub fn define() {
         0..=DAY,
     );
     duration(c"idgen.lease_time", c"How far ahead a node number is granted.", &LEASE_TIME, 1000..=7 * DAY);
+    duration(c"idgen.reserve", c"How long an allocator issues snowflake IDs with no member up.", &RESERVE, 0..=7 * DAY);
     duration(
         c"idgen.grant_timeout",
         c"How long a caller with nothing left waits for the allocator.",
@@ -134,6 +136,10 @@ pub fn max_clock_wait() -> Millis {
 
 pub fn lease_time() -> Millis {
     LEASE_TIME.get().into()
+}
+
+pub fn reserve() -> Millis {
+    RESERVE.get().into()
 }
 
 pub fn grant_timeout() -> Millis {

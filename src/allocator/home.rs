@@ -1,7 +1,7 @@
 //! Which database of this server speaks for it in a fleet: the one that serves members, or the one
 //! in which a member saves what it is told.
 
-use crate::logic::error::{Error, Result};
+use crate::logic::error::{Elsewhere, Error, Result};
 use crate::pg::origin::{self, Home};
 use crate::pg::{database, recovery, xact};
 use crate::shared::memory::{self, Shared};
@@ -39,7 +39,7 @@ pub fn claim_as_allocator(shared: &Shared) -> Result<bool> {
     }
     origin::lock_home();
     if let Some(other) = read().filter(|&other| other.is_allocator && other != here) {
-        return Err(Error::NotAllocator(crate::logic::error::Elsewhere::Database(database::name(other.database).unwrap_or_default())));
+        return Err(Error::NotAllocator(Elsewhere::Database(database::name(other.database).unwrap_or_default())));
     }
     origin::set_home(Some(here));
     shared.chores.gather_anew();

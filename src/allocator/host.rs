@@ -1,35 +1,31 @@
 //! This server, as the fleet's logic sees it.
 
+use super::home;
 use super::store::Postgres;
 use crate::logic::codes::layout::Layout;
 use crate::logic::draw::slot::SlotKey;
-use crate::logic::error::{Error, Result};
+use crate::logic::error::Result;
 use crate::logic::fleet::history::History;
-use crate::logic::fleet::protocol::Peer;
 use crate::logic::fleet::store::Host;
-use crate::logic::time::{Lsn, Millis, UnixTime};
-use crate::pg::{clock, database, origin, process, recovery, report, xact};
+use crate::logic::time::{Millis, UnixTime};
+use crate::pg::{clock, database, origin, process, recovery, report};
 use crate::settings;
 use crate::shared::memory::{self, Shared};
 use crate::shared::mode::Role;
 use crate::shared::wait::Wait;
+use uuid::Uuid;
 
 fn shared() -> &'static Shared {
     report::or_raise(memory::shared())
 }
 
-/// The database on this server that serves members, and that all the others therefore draw on.
-pub fn allocator_database(shared: &Shared) -> Option<u32> {
-    let read = || origin::allocator_database().filter(|&database| database::name(database).is_some());
-    match shared.server.allocator_database() {
-        Some(known) if !recovery::in_progress() => known,
-        _ => shared.server.load_allocator_database(read(), recovery::in_progress()),
-    }
-}
-
 impl Host for Postgres {
-    fn peer(&self) -> Peer {
-        shared().this_peer()
+    fn start(&self) -> Uuid {
+        shared().start
+    }
+
+    fn uptime(&self) -> Millis {
+        shared().server.uptime()
     }
 
     fn now(&self) -> UnixTime {
@@ -52,6 +48,10 @@ impl Host for Postgres {
         settings::lease_time()
     }
 
+    fn reserve(&self) -> Millis {
+        settings::reserve()
+    }
+
     fn failover_skip(&self) -> u32 {
         settings::failover_skip()
     }
@@ -60,16 +60,8 @@ impl Host for Postgres {
         shared().server.mode().pin
     }
 
-    fn own_node(&self, unpinned: Option<u32>) -> Option<u32> {
-        shared().server.mode().own_node(unpinned)
-    }
-
     fn is_member(&self) -> bool {
         shared().server.mode().role == Role::Member
-    }
-
-    fn points_at_itself(&self) -> bool {
-        shared().points_at_this_database()
     }
 
     fn history(&self) -> Result<History> {
@@ -80,60 +72,33 @@ impl Host for Postgres {
         shared().chores.request_confirmation();
     }
 
-    fn has_standbys_away(&self) -> bool {
-        shared().server.has_standbys_away()
-    }
-
-    fn is_listening(&self) -> bool {
-        shared().server.is_listening()
+    fn is_restrained(&self) -> bool {
+        shared().server.is_restrained()
     }
 
     fn is_just_restored(&self) -> bool {
         shared().server.is_just_restored(database::current())
     }
 
-    fn stop_listening(&self) {
-        if self.is_listening() {
-            shared().server.stop_listening();
-        }
-    }
-
     fn become_allocator(&self) -> Result<bool> {
-        let here = database::current();
-        if allocator_database(shared()) == Some(here) {
-            return Ok(false);
-        }
-        origin::lock_allocator_database();
-        match origin::allocator_database().filter(|&other| other != here).and_then(database::name) {
-            Some(other) => return Err(Error::SecondAllocator(other)),
-            None => origin::set_allocator_database(Some(here)),
-        }
-        shared().chores.gather_anew();
-        xact::after_commit(|| {
-            shared().server.set_allocator_database(Some(database::current()));
-            shared().chores.start_gathering();
-        });
-        Ok(true)
+        home::claim_as_allocator(shared())
     }
 
     fn has_gathered(&self) -> bool {
         shared().chores.has_gathered()
     }
 
-    fn mark(&self) -> (UnixTime, UnixTime) {
-        let reached = settings::layout().map(|layout| shared().snowflakes.reached(layout));
-        (origin::read_mark().unwrap_or_default().time(), reached.unwrap_or_default())
-    }
-
-    fn skip_snowflakes(&self, to: UnixTime) {
-        settings::layout().into_iter().for_each(|layout| shared().snowflakes.skip_to(layout, to));
+    fn mark(&self) -> UnixTime {
+        let reached =
+            settings::layout().map_or_else(|_| UnixTime::default(), |layout| shared().snowflakes.reached(layout));
+        origin::read_mark().unwrap_or_default().time().max(reached)
     }
 
     /// A dump can be restored without the preload, and then nothing is cached.
     fn cut_cached(&self, key: &SlotKey, past: i64) -> bool {
         let Some(shared) = memory::attached() else { return false };
-        shared.witnesses.summon();
-        let is_allocator = allocator_database(shared) == Some(database::current());
+        shared.news.mark_urgent();
+        let is_allocator = home::allocator(shared) == Some(database::current());
         let has_cut_shared = is_allocator && shared.tags.cut_at_allocator(key.tag, Some(past));
         shared.tags.with_key(key, |buffer| buffer.cut(past)) == Some(true) || has_cut_shared
     }
@@ -142,31 +107,23 @@ impl Host for Postgres {
         shared().tags.discard_scopes(tag);
     }
 
-    fn changes(&self) -> u64 {
-        shared().witnesses.changes()
+    fn want_ceilings_saved(&self) {
+        shared().news.want_ceilings();
     }
 
-    fn summons(&self) -> u64 {
-        shared().witnesses.summons()
+    fn are_ceilings_wanted(&self) -> bool {
+        shared().news.are_ceilings_wanted()
     }
 
-    fn hurry(&self) {
-        shared().witnesses.hurry();
+    fn urgent_news(&self) -> u64 {
+        shared().news.urgent()
     }
 
-    fn is_hurried(&self) -> bool {
-        shared().witnesses.is_hurried()
-    }
-
-    fn hear(&self, position: Lsn) {
-        shared().witnesses.hear(position);
-    }
-
-    fn heard_until(&self) -> Lsn {
-        shared().witnesses.heard_until()
+    fn note_greeting(&self) {
+        shared().news.note_greeting();
     }
 
     fn are_members_silent(&self) -> bool {
-        shared().witnesses.are_silent()
+        shared().news.are_members_silent()
     }
 }

@@ -2,12 +2,23 @@
 
 use crate::logic::codes::opaque::{Cipher, OpaqueKey};
 use crate::logic::error::Result;
+use crate::logic::fleet::record::FleetId;
 use crate::pg::{cache, schema, spi};
 
 pub fn find(name: &str) -> Result<Option<OpaqueKey>> {
     // Watched, so that a rollback or a restore takes the key out of a backend's cache.
     schema::relation(schema::IDGEN, c"keys");
     Ok(spi::read("SELECT width, secret FROM idgen.keys WHERE name = $1", &[&name], from_row)?.pop())
+}
+
+/// Only if that fleet's allocator is known to have the same.
+pub fn find_shared(name: &str, fleet: FleetId) -> Result<Option<OpaqueKey>> {
+    Ok(spi::read("SELECT width, secret FROM idgen.keys WHERE name = $1 AND fleet = $2", &[&name, &fleet.0], from_row)?
+        .pop())
+}
+
+pub fn share(name: &str, fleet: FleetId) -> Result<()> {
+    spi::execute("UPDATE idgen.keys SET fleet = $2 WHERE name = $1 AND fleet IS DISTINCT FROM $2", &[&name, &fleet.0])
 }
 
 /// Those written by the transaction `since` or a later one, or all.

@@ -31,12 +31,17 @@ pub fn tags(after: &str, limit: i64) -> Result<Vec<Line>> {
     spi::read(sql, &[&after, &limit], line)
 }
 
-/// The next scopes in order, of any tag.
-pub fn scopes(after: &str, limit: i64) -> Result<Vec<Line>> {
+/// The next tags, scopes and tombstones in order.
+pub fn lines(after: &str, limit: i64) -> Result<Vec<Line>> {
     let sql = r"
-        SELECT c.tag, step, max_step, NULL::bigint, c.*
-        FROM idgen.counters c, LATERAL (SELECT * FROM idgen.segments WHERE tag = split_part(c.tag, E'\x1f', 1) LIMIT 1) s
-        WHERE c.tag > $1 AND strpos(c.tag, E'\x1f') > 0 ORDER BY c.tag LIMIT $2";
+        SELECT n.tag, step, max_step, CASE WHEN c.value IS NULL THEN (SELECT value FROM idgen.read_counter(counter) WHERE is_set) END, c.*
+        FROM ((SELECT tag FROM idgen.counters WHERE tag > $1 ORDER BY tag LIMIT $2)
+              UNION (SELECT tag FROM idgen.segments WHERE tag > $1 ORDER BY tag LIMIT $2) ORDER BY tag LIMIT $2) n
+        LEFT JOIN LATERAL (
+            SELECT * FROM idgen.segments WHERE tag IN (n.tag, split_part(n.tag, E'\x1f', 1)) ORDER BY tag DESC LIMIT 1
+        ) s ON true
+        LEFT JOIN LATERAL (SELECT * FROM idgen.counters WHERE tag = n.tag LIMIT 1) c ON true
+        ORDER BY n.tag";
     spi::read(sql, &[&after, &limit], line)
 }
 

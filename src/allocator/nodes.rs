@@ -1,7 +1,7 @@
 //! The tables `idgen.nodes` and `idgen.registry`.
 
 use crate::logic::error::Result;
-use crate::logic::fleet::lease::{Entry, Lease};
+use crate::logic::fleet::lease::{Entry, Holder, Lease};
 use crate::logic::fleet::record::Term;
 use crate::logic::fleet::store::Registry;
 use crate::pg::{lock, schema, spi};
@@ -20,8 +20,8 @@ pub fn find(node: u32) -> Result<Option<Entry>> {
     Ok(spi::read(select_entries!("node = $1"), &[&node], from_row)?.pop())
 }
 
-pub fn held_by(holder: Uuid) -> Result<Option<Entry>> {
-    Ok(spi::read(select_entries!("holder = $1"), &[&holder], from_row)?.pop())
+pub fn held_by(holder: Holder) -> Result<Option<Entry>> {
+    Ok(spi::read(select_entries!("holder = $1"), &[&to_column(holder)], from_row)?.pop())
 }
 
 pub fn list(since: Option<u32>) -> Result<Vec<Entry>> {
@@ -29,6 +29,8 @@ pub fn list(since: Option<u32>) -> Result<Vec<Entry>> {
 }
 
 pub fn save(Entry { lease, holder, name, pinned, renewed }: &Entry) -> Result<()> {
+    let holder = &to_column(*holder);
+    spi::execute("UPDATE idgen.nodes SET holder = NULL WHERE holder = $2 AND node <> $1", &[&lease.node, holder])?;
     spi::execute(
         "INSERT INTO idgen.nodes VALUES ($1, $2, $3, $4, $5, $6, $7)
          ON CONFLICT (node) DO UPDATE SET (name, holder, pinned, lease_from, lease_until, renewed_at) = ($2, $3, $4, $5, $6, $7)",
@@ -36,22 +38,37 @@ pub fn save(Entry { lease, holder, name, pinned, renewed }: &Entry) -> Result<()
     )
 }
 
-pub fn lock_registry() -> Result<Option<Registry>> {
-    lock::take_object(schema::segments()?);
-    let sql = "SELECT CASE WHEN history ~ '^[0-9]+/[0-9]+$' THEN split_part(history, '/', 1)::bigint ELSE -1 END, coalesce(nullif(split_part(history, '/', 2), ''), '-1')::bigint, lost_until FROM idgen.registry";
-    let from_row =
-        |row: &mut spi::Row| Registry { lossy_term: Term(row.get()), switchovers: row.get(), lost_until: row.get() };
-    Ok(spi::read(sql, &[], from_row)?.pop())
+pub fn lock_registry() -> Result<()> {
+    schema::segments().map(lock::take_object)
 }
 
-pub fn save_registry(Registry { lossy_term, switchovers, lost_until }: Registry) -> Result<()> {
+pub fn registry() -> Result<Option<Registry>> {
+    let from_row =
+        |row: &mut spi::Row| Registry { era: Term(row.get()), switchovers: row.get(), lost_until: row.get() };
+    Ok(spi::read("SELECT era, switchovers, lost_until FROM idgen.registry", &[], from_row)?.pop())
+}
+
+pub fn save_registry(Registry { era, switchovers, lost_until }: Registry) -> Result<()> {
     spi::execute(
-        "INSERT INTO idgen.registry VALUES (true, $1, $2) ON CONFLICT (only_row) DO UPDATE SET history = $1, lost_until = $2",
-        &[&format!("{}/{switchovers}", lossy_term.0), &lost_until],
+        "INSERT INTO idgen.registry (only_row, era, switchovers, lost_until) VALUES (true, $1, $2, $3)
+         ON CONFLICT (only_row) DO UPDATE SET (era, switchovers, lost_until) = ($1, $2, $3)",
+        &[&era.0, &switchovers, &lost_until],
     )
+}
+
+fn to_column(holder: Holder) -> Option<Uuid> {
+    match holder {
+        Holder::Nobody => None,
+        Holder::Allocator => Some(Uuid::nil()),
+        Holder::Member(id) => Some(id),
+    }
+}
+
+pub fn holder(column: Option<Uuid>) -> Holder {
+    column.map_or(Holder::Nobody, |id| if id.is_nil() { Holder::Allocator } else { Holder::Member(id) })
 }
 
 fn from_row(row: &mut spi::Row) -> Entry {
     let lease = Lease { node: row.get(), from: row.get(), until: row.get() };
-    Entry { lease, holder: row.get(), name: row.get(), pinned: row.get(), renewed: row.get() }
+    Entry { lease, holder: holder(row.get()), name: row.get(), pinned: row.get(), renewed: row.get() }
 }

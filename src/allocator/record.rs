@@ -3,7 +3,7 @@
 use crate::logic::codes::layout::Layout;
 use crate::logic::draw::mark::Stamped;
 use crate::logic::draw::slot::Source;
-use crate::logic::error::Result;
+use crate::logic::error::{Error, Result};
 use crate::logic::fleet::record::{FleetId, Lineage, Record};
 use crate::logic::time::{CatalogVersion, Millis, ServerVersion, UnixTime};
 use crate::pg::inplace::{LockedRow, Table};
@@ -48,7 +48,7 @@ pub fn load() -> Result<Record> {
 
 /// As it is stored. Works on a standby.
 pub fn find() -> Result<Option<Record>> {
-    Ok(Table::read(TABLE)?.find(KEY).map(Record::from_columns))
+    Ok(current(Table::read(TABLE)?)?.find(KEY).map(Record::from_columns))
 }
 
 /// As it would be if it were settled now, with nothing written. Works on a standby.
@@ -70,16 +70,18 @@ pub fn change<R>(edit: impl FnOnce(&mut Record) -> R) -> Result<R> {
     if record == before {
         return Ok(result);
     }
-    let position = row.overwrite(|_| record.to_columns());
-    if record.hold.is_some() && before.hold.is_none() {
+    let position = row.overwrite(|| record.to_columns());
+    if record.loss().is_some() && before.loss().is_none() {
         pgrx::log!("idgen: the allocator may have forgotten grants, so it waits for the members in idgen.members");
     }
     if let Some(shared) = memory::attached() {
         shared.wal.want(position);
-        let (has_forgotten, here) = (record.hold.is_some() && record.term != before.term, database::current());
+        let (has_forgotten, here) = (record.loss().is_some() && record.term != before.term, database::current());
         shared.server.reroute(|key| match key.source {
             Source::Counter { database, .. } => database == here && (has_forgotten || record.tenure != before.tenure),
-            Source::Allocator => has_forgotten && shared.server.allocator_database() == Some(Some(here)),
+            Source::Allocator => {
+                has_forgotten && shared.server.home().flatten().is_some_and(|home| home.database == here)
+            }
         });
     }
     Ok(result)
@@ -97,7 +99,7 @@ pub fn blank() -> Record {
         system: recovery::system_identifier(),
         database: database::current(),
         timeline: recovery::timeline(),
-        event: 0,
+        ..Lineage::default()
     };
     Record::new(lineage().unwrap_or(unknown), FleetId(process::random()))
 }
@@ -164,7 +166,7 @@ pub fn cover(shared: &Shared, time: UnixTime) -> Result<UnixTime> {
     let (mut row, record) = lock()?;
     // The server's mark reads 0 if the generator has closed since the ID was taken.
     let mark = Stamped::new(shared.snowflakes.mark().max(time + 1), stamp(shared)).max(record.mark);
-    row.overwrite(|_| Record { mark, ..record }.to_columns());
+    row.overwrite(|| Record { mark, ..record }.to_columns());
     Ok(mark.time())
 }
 
@@ -219,7 +221,13 @@ fn complete() -> Result<Option<Record>> {
 fn lineage() -> Option<Lineage> {
     let history = memory::attached()?.server.history()?;
     let (system, event) = (recovery::system_identifier(), history.event.map_or(0, |event| event.id));
-    Some(Lineage { system, database: database::current(), timeline: history.timeline, event })
+    Some(Lineage {
+        system,
+        database: database::current(),
+        timeline: history.timeline,
+        event,
+        is_unconfirmed: history.is_unconfirmed,
+    })
 }
 
 fn settle(record: &mut Record, here: Lineage) {
@@ -232,13 +240,17 @@ fn settle(record: &mut Record, here: Lineage) {
 
 fn lock() -> Result<(LockedRow<{ Record::COLUMNS }>, Record)> {
     loop {
-        let table = Table::write(TABLE)?;
+        let table = current(Table::write(TABLE)?)?;
         table.check_not_rewritten()?;
         match table.lock(KEY) {
             Some((row, columns)) => return Ok((row, Record::from_columns(columns))),
             None => create(blank())?,
         }
     }
+}
+
+fn current(table: Table) -> Result<Table> {
+    if table.width() > Record::COLUMNS { Ok(table) } else { Err(Error::NeedsUpdate) }
 }
 
 fn stamp(shared: &Shared) -> u64 {

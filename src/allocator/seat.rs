@@ -19,7 +19,7 @@ pub fn change(edit: impl FnOnce(Seat) -> Seat) -> Result<Seat> {
         }
     };
     let seat = edit(Seat::from_columns(columns));
-    let position = row.overwrite(|_| seat.to_columns());
+    let position = row.overwrite(|| seat.to_columns());
     memory::if_attached(|shared| shared.wal.want(position));
     Ok(seat)
 }

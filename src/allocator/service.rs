@@ -4,8 +4,8 @@ use super::record;
 use super::store::Postgres;
 use crate::logic::error::{Error, Result};
 use crate::logic::fleet::allocator::counter::Counter;
-use crate::logic::fleet::allocator::{admission, requests};
-use crate::logic::fleet::protocol::{self, Reply, Request};
+use crate::logic::fleet::allocator::{operator, requests, state};
+use crate::logic::fleet::protocol::{self, Letter, Reply, Request};
 use crate::logic::fleet::record::Standing;
 use crate::logic::name::Name;
 use crate::logic::time::Millis;
@@ -23,16 +23,12 @@ pub fn serve(version: i32, request: &[u8]) -> Result<Reply> {
         return Err(Error::Protocol { member: version, allocator: protocol::VERSION });
     }
     // The text is not quoted back, since it may hold a secret.
-    let request = serde_json::from_slice(request)
+    let letter: Letter = serde_json::from_slice(request)
         .map_err(|_| Error::malformed("request", "...", "it is not in this protocol"))?;
-    // A reload may have come since the hello, which is where a member learns the cause.
-    match admission::check_is_no_member(&Postgres) {
-        Err(error) if !matches!(request, Request::Hello(_)) => Ok(Reply::Later(error.into())),
-        _ => answer(&request),
-    }
+    xact::with_time_limit(TIME_LIMIT, || requests::serve(&Postgres, &letter))
 }
 
-/// For a request from another process.
+/// For a request from another database of this server.
 pub fn answer(request: &Request) -> Result<Reply> {
     xact::with_time_limit(TIME_LIMIT, || requests::answer(&Postgres, request))
 }
@@ -46,17 +42,17 @@ pub fn confirm() -> Result<()> {
     Wait::new(shared).until_durable(wal::last_commit().max(shared.wal.wanted()), Some(settings::grant_timeout() / 4))
 }
 
-/// On the operator's word that whoever has not been heard from is gone. Returns their names.
-pub fn recover() -> Result<Vec<String>> {
+/// On the operator's word that `member` is gone, or else whoever has not been heard from. Returns their names.
+pub fn go_on_without(member: Option<&str>) -> Result<Vec<String>> {
     let shared = shared()?;
     let wait = Wait::new(shared);
     wait.for_history()?;
     // Members that are running get their moment to report, or to show that something is forgotten.
-    while record::load()?.standing == Standing::Allocator && shared.server.is_listening() {
+    while record::load()?.standing == Standing::Allocator && shared.server.uptime() < state::LISTENING {
         wait.for_worker()?;
     }
-    let retired = admission::recover(&Postgres)?;
-    while wait.for_history()?.is_unconfirmed {
+    let retired = member.map_or_else(|| operator::recover(&Postgres), |member| operator::retire(&Postgres, member))?;
+    while member.is_none() && wait.for_history()?.is_unconfirmed {
         wait.for_worker()?;
     }
     wait.until_durable(shared.wal.wanted(), None)?;

@@ -1,30 +1,37 @@
 //! The catalog of the current database.
 
-use super::{keys, legacy, listing, nodes, record, roster, scopes};
+use super::{keys, legacy, listing, nodes, record, roster, scopes, seat};
 use crate::logic::codes::layout::Layout;
 use crate::logic::codes::opaque::OpaqueKey;
 use crate::logic::draw::block::Steps;
 use crate::logic::draw::slot::Source;
 use crate::logic::error::Result;
+use crate::logic::fleet::allocator::counter;
 use crate::logic::fleet::counter::CounterRow;
-use crate::logic::fleet::lease::Entry;
+use crate::logic::fleet::lease::{Entry, Holder};
+use crate::logic::fleet::listing::{Contact, Listing};
 use crate::logic::fleet::protocol::Horizon;
-use crate::logic::fleet::record::Record;
-use crate::logic::fleet::store::{Catalog, Inserted, Line, Listing, Registry};
+use crate::logic::fleet::record::{FleetId, Record};
+use crate::logic::fleet::seat::Seat;
+use crate::logic::fleet::store::{Catalog, Inserted, Line, Registry};
 use crate::logic::name::{self, Name};
 use crate::logic::time::Lsn;
 use crate::pg::inplace::{LockedRow, Table};
+use crate::pg::local::Local;
 use crate::pg::spi::{self, Parameter};
 use crate::pg::{cache, database, label, wal, xact};
+use crate::settings;
 use crate::shared::memory;
+use std::cell::RefCell;
 use uuid::Uuid;
 
 const BLOCKS_IN_A_PAGE: u32 = 32;
+const LINES_IN_A_PAGE: i64 = 500;
 
 pub struct Postgres;
 
 impl Catalog for Postgres {
-    type Lock = LockedRow<{ CounterRow::COLUMNS }>;
+    type Lock = (LockedRow<{ CounterRow::COLUMNS }>, Name);
 
     fn record(&self) -> Result<Record> {
         record::load()
@@ -40,6 +47,14 @@ impl Catalog for Postgres {
 
     fn keep_layout(&self, layout: Layout) -> Result<()> {
         record::keep_layout(layout)
+    }
+
+    fn seat(&self) -> Result<Seat> {
+        seat::find()
+    }
+
+    fn change_seat(&self, edit: impl FnOnce(Seat) -> Seat) -> Result<Seat> {
+        seat::change(edit)
     }
 
     fn counter(&self, name: &str) -> Result<Option<CounterRow>> {
@@ -59,19 +74,25 @@ impl Catalog for Postgres {
         };
         let row = CounterRow::from_columns(columns);
         Ok(Some((
-            lock,
+            (lock, name::clip(name)),
             row,
             Source::Counter { database: database::current(), table: oid, incarnation: row.incarnation },
         )))
     }
 
-    fn write_counter(&self, lock: &mut Self::Lock, row: impl FnOnce(Lsn) -> CounterRow) -> Lsn {
-        let position = lock.overwrite(|position| row(position).to_columns());
+    fn write_counter(&self, (lock, name): &mut Self::Lock, mut row: CounterRow, has_news: bool) -> (CounterRow, Lsn) {
+        let position = lock.overwrite(|| {
+            if has_news {
+                memory::if_attached(|shared| shared.news.add(*name));
+                row.moved = wal::insert_position();
+            }
+            row.to_columns()
+        });
         memory::if_attached(|shared| {
             shared.wal.want(position);
-            shared.witnesses.count_change();
+            shared.news.count_write();
         });
-        position
+        (row, position)
     }
 
     fn supply_counter(&self, name: &str, row: CounterRow) -> Result<()> {
@@ -82,7 +103,18 @@ impl Catalog for Postgres {
     }
 
     /// A page is a fixed number of blocks, so it takes as long at a million tags as at a hundred.
-    fn changed_counters(&self, since: Option<Horizon>, page: u32) -> Result<(Vec<Line>, bool)> {
+    fn changed_lines(&self, since: Option<Horizon>, until: Horizon, page: u32) -> Result<(Vec<Line>, bool)> {
+        let of_this_start = since.filter(|since| page == 0 && since.start == until.start);
+        if let Some(mut names) =
+            of_this_start.and_then(|since| memory::attached()?.news.between(since.news, until.news))
+        {
+            names.sort_unstable();
+            names.dedup();
+            let line = |name: Name| {
+                Ok(Line { name: name.to_string(), steps: counter::steps(self, &name)?, row: self.counter(&name)? })
+            };
+            return Ok((names.into_iter().map(line).collect::<Result<_>>()?, true));
+        }
         let first = page.saturating_mul(BLOCKS_IN_A_PAGE);
         let end = first.saturating_add(BLOCKS_IN_A_PAGE);
         let lines = listing::changed(
@@ -93,6 +125,15 @@ impl Catalog for Postgres {
         let blocks: i64 =
             spi::value("SELECT pg_relation_size('idgen.counters') / current_setting('block_size')::bigint", &[])?;
         Ok((lines, i64::from(end) >= blocks))
+    }
+
+    fn lines_after(&self, name: &str) -> Result<Vec<Line>> {
+        xact::with_scratch_memory(|| listing::lines(name, LINES_IN_A_PAGE))
+    }
+
+    fn has_other_writers(&self) -> Result<bool> {
+        let tables = [Table::read(c"segments")?, Table::read(c"counters")?, Table::read(c"keys")?];
+        Ok(tables.iter().any(Table::has_other_writers))
     }
 
     fn steps(&self, tag: &str) -> Result<Option<Steps>> {
@@ -114,11 +155,11 @@ impl Catalog for Postgres {
                 INSERT INTO idgen.segments (tag, step, max_step) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING RETURNING tag
             ), counter AS (
                 INSERT INTO idgen.counters
-                SELECT tag, $4, $5, $6, $7, greatest($8, (SELECT floor FROM idgen.floors WHERE tag = $1 AND shared)), $9, $10, $11, $12, $13, $14, $15
+                SELECT tag, $4, $5, $6, $7, greatest($8, (SELECT floor FROM idgen.floors WHERE tag = $1 AND shared)), $9, $10, $11, $12, $13, $14, $15, $16, $17, $18
                 FROM segment ON CONFLICT DO NOTHING RETURNING tag
             )
             SELECT EXISTS (SELECT FROM segment), NOT EXISTS (SELECT FROM counter)";
-        count_change_at_commit();
+        tell_at_commit(tag);
         cache::invalidate_on_rollback();
         let (is_new, had_counter) = spi::write(sql, &parameters, |row| (row.get(), row.get()))?.remove(0);
         Ok(match (is_new, had_counter) {
@@ -129,7 +170,7 @@ impl Catalog for Postgres {
     }
 
     fn lock_tag(&self, tag: Name) -> Result<()> {
-        count_change_at_commit();
+        tell_at_commit(tag);
         spi::execute("SELECT FROM idgen.segments WHERE tag = $1 FOR UPDATE", &[&tag])
     }
 
@@ -155,6 +196,14 @@ impl Catalog for Postgres {
         keys::find(name)
     }
 
+    fn shared_key(&self, name: &str, fleet: FleetId) -> Result<Option<OpaqueKey>> {
+        keys::find_shared(name, fleet)
+    }
+
+    fn share_key(&self, name: &str, fleet: FleetId) -> Result<()> {
+        keys::share(name, fleet)
+    }
+
     fn keys(&self, since: Option<u32>) -> Result<Vec<(String, OpaqueKey)>> {
         keys::list(since)
     }
@@ -167,7 +216,7 @@ impl Catalog for Postgres {
         nodes::find(node)
     }
 
-    fn lease_of(&self, holder: Uuid) -> Result<Option<Entry>> {
+    fn lease_of(&self, holder: Holder) -> Result<Option<Entry>> {
         nodes::held_by(holder)
     }
 
@@ -183,8 +232,12 @@ impl Catalog for Postgres {
         spi::execute("SELECT FROM idgen.nodes WHERE node = $1 AND pinned FOR UPDATE", &[&node])
     }
 
-    fn lock_registry(&self) -> Result<Option<Registry>> {
+    fn lock_registry(&self) -> Result<()> {
         nodes::lock_registry()
+    }
+
+    fn registry(&self) -> Result<Option<Registry>> {
+        nodes::registry()
     }
 
     fn save_registry(&self, registry: Registry) -> Result<()> {
@@ -195,26 +248,47 @@ impl Catalog for Postgres {
         roster::find(id)
     }
 
-    fn roster(&self, since: Option<u32>) -> Result<Vec<Listing>> {
-        roster::list(since)
+    fn roster(&self, after: i64) -> Result<Vec<Listing>> {
+        roster::after(after)
     }
 
-    fn save_listing(&self, listing: &Listing) -> Result<()> {
-        roster::save(listing)
+    fn listed(&self) -> Result<Vec<Listing>> {
+        roster::listed()
     }
 
     fn count_listed(&self) -> Result<i64> {
-        spi::value("SELECT count(*) FROM idgen.roster WHERE revision % 2 = 0", &[])
+        roster::count_listed()
     }
 
-    fn position(&self) -> Result<(Lsn, u32)> {
-        let position = wal::insert_position();
+    fn last_revision(&self) -> Result<i64> {
+        roster::last_revision()
+    }
+
+    fn save_listing(&self, listing: &Listing) -> Result<()> {
+        // The first member puts a ceiling on the server's own snowflake IDs, and the last takes it away.
+        xact::after_commit(|| memory::if_attached(|shared| shared.server.reroute(|_| false)));
+        roster::save(listing)
+    }
+
+    fn save_contact(&self, id: Uuid, contact: Contact) -> Result<()> {
+        roster::save_contact(id, contact)
+    }
+
+    fn forget_fleet(&self) -> Result<()> {
+        ["DELETE FROM idgen.nodes", "DELETE FROM idgen.roster", "DELETE FROM idgen.registry"]
+            .into_iter()
+            .try_for_each(|sql| spi::execute(sql, &[]))
+    }
+
+    /// The order of the readings is that of `shared::news`.
+    fn horizon(&self) -> Result<Horizon> {
+        let shared = memory::shared()?;
+        let issued = settings::layout().map_or(0, |layout| shared.snowflakes.reached(layout).0 as u64);
+        let activity = shared.news.writes().wrapping_add(issued);
         let transaction: i64 = spi::value("SELECT pg_snapshot_xmin(pg_current_snapshot())::xid::text::bigint", &[])?;
-        Ok((position, transaction as u32))
-    }
-
-    fn flush_before_reply(&self) {
-        memory::if_attached(|shared| shared.wal.want(wal::write_noop()));
+        let (position, news, start) =
+            (wal::insert_position(), shared.news.count(), shared.start.as_u64_pair().1 as i64);
+        Ok(Horizon { position, transaction: transaction as u32, start, news, activity, ..Horizon::default() })
     }
 
     fn has_adopted_sequences(&self) -> bool {
@@ -222,6 +296,8 @@ impl Catalog for Postgres {
     }
 }
 
-pub fn count_change_at_commit() {
-    xact::after_commit(|| memory::if_attached(|shared| shared.witnesses.count_change()));
+fn tell_at_commit(tag: Name) {
+    static TAGS: Local<RefCell<Vec<Name>>> = Local::new(RefCell::new(Vec::new()));
+    TAGS.borrow_mut().push(tag);
+    xact::after_commit(|| TAGS.take().into_iter().for_each(|tag| memory::if_attached(|shared| shared.news.add(tag))));
 }

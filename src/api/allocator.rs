@@ -1,4 +1,4 @@
-use super::Reported;
+use super::{Reported, required};
 use crate::allocator::service;
 use crate::allocator::store::Postgres;
 use crate::caller::route;
@@ -32,7 +32,13 @@ fn unpin(node: i32) -> Reported<bool> {
 #[pg_extern(sql = false)]
 fn recover() -> Reported<Vec<String>> {
     process::require_writable(c"idgen.recover()");
-    Ok(service::recover()?.iter().map(|name| text::escape(name)).collect())
+    Ok(service::go_on_without(None)?.iter().map(|name| text::escape(name)).collect())
+}
+
+#[pg_extern(sql = false)]
+fn retire(member: Option<&[u8]>) -> Reported<bool> {
+    process::require_writable(c"idgen.retire()");
+    Ok(!service::go_on_without(Some(&text::decode(required("member", member)?)))?.is_empty())
 }
 
 #[pg_extern(sql = false)]

@@ -4,10 +4,11 @@ use super::{Reported, required};
 use crate::allocator::store::Postgres;
 use crate::allocator::{legacy, record, restore};
 use crate::columns::adopt;
-use crate::logic::error::Result;
+use crate::logic::error::{Error, Result};
 use crate::logic::fleet::allocator::counter;
 use crate::logic::fleet::counter::CounterRow;
 use crate::logic::fleet::record::Record;
+use crate::logic::fleet::seat::Seat;
 use crate::pg::call::{self, Call, row_function};
 use crate::pg::{origin, spi, text, xact};
 use crate::shared::memory;
@@ -43,6 +44,12 @@ fn merge_state(call: Call) -> Result<Datum> {
     restore::merge_record(&Record::from_columns(columns)).map(|()| true.into())
 }
 
+row_function!(merge_seat);
+fn merge_seat(call: Call) -> Result<Datum> {
+    let (_, columns) = required("a column", call.keyed_row(0))?;
+    restore::merge_seat(Seat::from_columns(columns)).map(|()| true.into())
+}
+
 row_function!(merge_counter);
 fn merge_counter(call: Call) -> Result<Datum> {
     let (tag, columns) = required("a column", call.keyed_row(0))?;
@@ -58,7 +65,13 @@ fn note_restore(has_members: bool) -> Reported<()> {
 /// `has_served` is null in the install script, and says in the upgrade script whether 0.1.0 had members.
 #[pg_extern(sql = false)]
 fn finish_script(has_served: Option<bool>) -> Reported<()> {
+    // An earlier script of a chain of upgrades leaves it all to the last.
+    if record::find() == Err(Error::NeedsUpdate) {
+        return Ok(());
+    }
     origin::name_mark();
+    // A member may have no home yet.
+    xact::after_commit(|| memory::if_attached(|shared| _ = shared.chores.request_sweep()));
     if let Some(has_served) = has_served {
         legacy::upgrade(has_served)?;
         adopt::close_old_sequences()?;

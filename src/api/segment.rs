@@ -75,7 +75,7 @@ row_function!(highest_granted);
 fn highest_granted(call: Call) -> Result<Datum> {
     let ((_, columns), max_step) = (required("counter", call.keyed_row(0))?, required("max_step", call.integer(1))?);
     let (row, record) = (CounterRow::from_columns(columns), record::peek()?.unwrap_or_default());
-    Ok(if row.is_live(&record) { row.highest(Steps { step: 1, max_step }, &record).into() } else { call.null() })
+    Ok(if row.is_live(&record) { row.settled(Steps { step: 1, max_step }, &record).value.into() } else { call.null() })
 }
 
 #[pg_extern(sql = false)]

@@ -3,9 +3,14 @@
 
 use crate::logic::error::{Error, Result};
 use crate::pg::{guc, schema, spi};
+use crate::shared::memory::shared;
+use crate::shared::mode::Role;
 
 /// Allows `local` only on a single node, and on a coordinator that is the workers' allocator.
 pub fn check_local() -> Result<()> {
+    if shared()?.server.configured_mode().role == Role::Member {
+        return Ok(());
+    }
     // Looking these up also watches them, so a node that is added later is noticed.
     if [c"pg_dist_node", c"pg_dist_local_group"].iter().any(|table| schema::relation(c"pg_catalog", table).is_none()) {
         return Ok(());

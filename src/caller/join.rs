@@ -4,20 +4,19 @@
 //! the allocator only once that has all its tags and keys. Every step can be repeated.
 
 use super::mail;
-use crate::allocator::{keys, listing, record};
+use crate::allocator::record;
+use crate::allocator::store::Postgres;
 use crate::logic::draw::mailbox::MAX_MESSAGE;
 use crate::logic::error::{Error, Result};
+use crate::logic::fleet::memory::{self, Page};
 use crate::logic::fleet::protocol::{Fact, Request, to_json};
-use crate::logic::fleet::record::{FleetId, Record, Standing};
-use crate::pg::inplace::Table;
-use crate::pg::xact;
+use crate::logic::fleet::record::{FleetId, Record};
+use crate::logic::fleet::store::Catalog;
 use crate::shared::memory::Shared;
 use crate::shared::wait::Wait;
 
-const TAGS_IN_A_PAGE: i64 = 2000;
-
 pub fn has_joined(record: &Record, fleet: Option<FleetId>) -> bool {
-    record.standing == Standing::Joined && Some(record.fleet) == fleet && !record.has_unshared
+    fleet.is_some_and(|fleet| record.has_joined(fleet))
 }
 
 /// It has drawn on another fleet than `fleet`, and may not leave that one.
@@ -35,25 +34,18 @@ pub fn join(shared: &'static Shared, fleet: FleetId, may_leave: Option<FleetId>)
         }
         Ok(())
     })??;
-    Wait::new(shared).until_durable(shared.wal.wanted(), None)?;
-
-    // Waits for transactions that are adding rows, and for any other session that is handing over.
-    let _tables =
-        [c"segments", c"counters", c"keys"].into_iter().map(Table::exclude_writers).collect::<Result<Vec<_>>>()?;
+    let wait = Wait::new(shared);
+    wait.until_durable(shared.wal.wanted(), None)?;
+    // Rows that an open transaction is adding would be missing from the pages.
+    wait.until_admitted(|| if Postgres.has_other_writers()? { Err(Error::GATHERING) } else { Ok(()) })?;
     let record = record::load()?;
-    if record.has_unshared {
-        send(shared, keys::list(None)?.into_iter().map(|(name, key)| Fact::Key(name, key)))?;
-        for list in [listing::tags, listing::scopes] {
-            let mut after = Some(String::new());
-            while let Some(last) = after {
-                let page = xact::with_scratch_memory(|| list(&last, TAGS_IN_A_PAGE))?;
-                after = page.last().map(|listed| listed.name.clone());
-                send(shared, page.iter().map(|listed| Fact::Tag(listed.name.clone(), listed.fact(&record))))?;
-            }
-        }
-        record::change(|record| record.has_unshared = false)?;
+    let mut page = (record.unshared > 0).then_some(Page::First);
+    while let Some(current) = page {
+        let facts;
+        (facts, page) = memory::read(&Postgres, &record, &current)?;
+        send(shared, facts.into_iter().filter(|fact| matches!(fact, Fact::Key(..) | Fact::Tag(..))))?;
     }
-    Ok(())
+    record::change(|changed| changed.note_handed_over(record.unshared))
 }
 
 /// In as few messages as hold them.

@@ -1,14 +1,15 @@
 //! Which database grants this one's ranges.
 
 use super::{join, mail};
-use crate::allocator::host;
+use crate::allocator::home;
 use crate::allocator::record::{self, Versions};
 use crate::logic::error::{Error, Result};
 use crate::logic::fleet::member::Membership;
 use crate::logic::fleet::protocol::{Reply, Request};
 use crate::logic::fleet::record::FleetId;
+use crate::pg::inplace::Table;
 use crate::pg::local::Local;
-use crate::pg::{database, process, recovery};
+use crate::pg::{database, process, recovery, xact};
 use crate::shared::memory::Shared;
 use crate::shared::mode::{Mode, Role};
 use crate::shared::wait::Wait;
@@ -20,7 +21,7 @@ pub enum Way {
     Own,
     /// Another database on this server serves members, and the relay carries requests to it.
     Relay,
-    /// The worker carries them to `idgen.allocator`.
+    /// The agent carries them to `idgen.allocator`.
     Link,
 }
 
@@ -54,28 +55,52 @@ pub fn find(wait: &Wait) -> Result<Route> {
             drop(wait.for_history());
         }
         let route = Route { way: way(shared, mode), mode, versions };
+        record::find()?;
+        if route.way == Way::Link {
+            find_home(wait)?;
+        }
         check_fleet(shared)?;
         if process::is_read_only() {
-            return record::find().map(|_| route);
+            return Ok(route);
         }
         let record = record::load()?;
         if route.way == Way::Own || join::has_joined(&record, shared.link.membership().fleet) {
             FOUND.set(Some(route));
-        } else if let Some(fleet) = fleet_to_join(route.way, wait)? {
+        } else if let Some(fleet) = fleet_to_join(route.way, wait)?
+            // The agent hands a home over, but cannot see what this transaction has written.
+            && (route.way == Way::Relay || !home::is_here(shared) || xact::has_written())
+        {
             join::join(shared, fleet, shared.link.membership().former_fleet)?;
-        } else if shared.points_at_this_database() {
-            FOUND.set(Some(route));
         } else {
             wait.for_allocator()?;
         }
     }
 }
 
+/// Sees to it that a member has an agent, in a home if any database can be that.
+fn find_home(wait: &Wait) -> Result<()> {
+    let shared = wait.shared();
+    if home::find(shared).is_none()
+        && !recovery::in_progress()
+        && !database::is_template()
+        && !Table::read(c"segments")?.is_new()
+    {
+        let sweep = shared.chores.request_sweep();
+        while home::find(shared).is_none() && !shared.chores.is_swept(sweep) {
+            wait.for_allocator()?;
+        }
+    }
+    if home::find(shared).is_none() {
+        shared.chores.request_agent();
+    }
+    Ok(())
+}
+
 /// Waits for nothing.
 pub fn way(shared: &Shared, mode: Mode) -> Way {
     match mode.role {
         Role::Member => Way::Link,
-        _ if host::allocator_database(shared).is_some_and(|allocator| allocator != database::current()) => Way::Relay,
+        _ if home::allocator(shared).is_some_and(|allocator| allocator != database::current()) => Way::Relay,
         _ => Way::Own,
     }
 }
@@ -94,9 +119,10 @@ pub fn change_fleet(shared: &'static Shared) -> Result<Changed> {
     wait.for_history()?;
     let way = way(shared, wait.for_mode()?);
     let has_server_changed = match way {
+        Way::Own if shared.server.configured_mode().role == Role::Member => return Ok(Changed::Nothing),
         Way::Own => return Err(Error::NotMember),
         Way::Relay => false,
-        Way::Link => mail::send(&Request::ChangeFleet, &wait)? == Reply::Done(true),
+        Way::Link => find_home(&wait).and_then(|()| mail::send(&Request::ChangeFleet, &wait))? == Reply::Done(true),
     };
     loop {
         match fleet_to_join(way, &wait)? {
@@ -108,7 +134,6 @@ pub fn change_fleet(shared: &'static Shared) -> Result<Changed> {
                 join::join(shared, fleet, Some(before))?;
                 return Ok(if before == fleet { Changed::Nothing } else { Changed::Database });
             }
-            None if shared.points_at_this_database() => return Ok(Changed::Nothing),
             None => wait.for_allocator()?,
         }
     }
@@ -118,7 +143,7 @@ pub fn check_fleet(shared: &Shared) -> Result<()> {
     if shared.link.membership().is_in_other_fleet { Err(Error::OtherFleet("this server")) } else { Ok(()) }
 }
 
-/// None if the allocator is this very database, or may yet turn out to be.
+/// None until the agent has joined it.
 fn fleet_to_join(way: Way, wait: &Wait) -> Result<Option<FleetId>> {
     let shared = wait.shared();
     if way == Way::Relay {
@@ -126,6 +151,6 @@ fn fleet_to_join(way: Way, wait: &Wait) -> Result<Option<FleetId>> {
         shared.link.set_membership(Membership { fleet: Some(fleet), ..Membership::default() });
         return Ok(Some(fleet));
     }
-    let Membership { fleet, peer, is_in_other_fleet, .. } = shared.link.membership();
-    Ok(fleet.filter(|_| !is_in_other_fleet && peer.is_some_and(|peer| peer != shared.this_peer())))
+    let Membership { fleet, is_in_other_fleet, .. } = shared.link.membership();
+    Ok(fleet.filter(|_| !is_in_other_fleet))
 }

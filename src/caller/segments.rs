@@ -2,58 +2,56 @@
 
 use super::route::{self, Way};
 use super::{citus, mail, requests};
+use crate::allocator::home;
 use crate::allocator::store::Postgres;
 use crate::logic::draw::pick::Pick;
 use crate::logic::draw::slot::{Buffer, Draw, SlotKey, Source};
 use crate::logic::draw::slots::Handle;
 use crate::logic::draw::window::Taken;
 use crate::logic::error::{Error, Result};
-use crate::logic::fleet::allocator::admission;
 use crate::logic::fleet::allocator::counter::Counter;
+use crate::logic::fleet::allocator::state;
+use crate::logic::fleet::memory::save_use;
 use crate::logic::fleet::protocol::Reply;
 use crate::logic::name::Name;
 use crate::logic::time::{Lsn, ServerVersion};
 use crate::pg::call::Memo;
 use crate::pg::local::Local;
-use crate::pg::{cache, clock, text};
+use crate::pg::{cache, clock, report, text};
 use crate::settings;
 use crate::shared::memory::{self, Shared};
 use crate::shared::mode::Role;
 use crate::shared::wait::Wait;
 use foldhash::fast::FixedState;
 use smallvec::SmallVec;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 /// By the tag's bytes in the database's encoding. Most are held inline, which saves a cache miss.
-type Resolved = HashMap<SmallVec<[u8; 32]>, Memo, FixedState>;
+type Resolved = HashMap<SmallVec<[u8; 32]>, Cell<Memo>, FixedState>;
 
 static RESOLVED: Local<RefCell<Resolved>> = Local::new(RefCell::new(HashMap::with_hasher(FixedState::with_seed(0))));
 
 /// The hot path. None if `memo` is out of date or the block has run out.
 #[inline]
-pub fn take(memo: Memo, pick: Pick) -> Option<i64> {
+pub fn take(site: &Cell<Memo>, pick: Pick) -> Option<i64> {
+    let memo = site.get();
     let shared = memory::attached().filter(|_| memo.version == cache::version())?;
-    let taken = shared.tags.take(memo.handle, pick)?;
-    Some(finish(shared, memo.handle, taken))
+    finish(shared, site, shared.tags.take(memo.handle, pick)?, pick)
 }
 
 /// Also returns what lets the next call use `take`.
 #[inline]
 pub fn by_name(raw_tag: &[u8], pick: Pick) -> Result<(i64, Memo)> {
-    resolved(raw_tag).and_then(|memo| Some((take(memo, pick)?, memo))).map_or_else(|| next(raw_tag, pick), Ok)
-}
-
-#[inline]
-fn resolved(tag: &[u8]) -> Option<Memo> {
-    RESOLVED.borrow().get(tag).copied()
+    let taken = RESOLVED.borrow().get(raw_tag).and_then(|site| Some((take(site, pick)?, site.get())));
+    taken.map_or_else(|| next(raw_tag, pick), Ok)
 }
 
 #[cold]
 fn next(raw_tag: &[u8], pick: Pick) -> Result<(i64, Memo)> {
     let shared = memory::shared()?;
     let (wait, mut has_waited) = (Wait::new(shared), false);
-    let mut known = resolved(raw_tag);
+    let mut known = RESOLVED.borrow().get(raw_tag).map(Cell::get);
     loop {
         let memo = match known.take().filter(|memo| memo.version == cache::version()) {
             Some(memo) => memo,
@@ -68,7 +66,11 @@ fn next(raw_tag: &[u8], pick: Pick) -> Result<(i64, Memo)> {
             (draw, buffer.key().source)
         });
         match drawn {
-            Some((Draw::Value(taken), _)) => return Ok((finish(shared, memo.handle, taken), memo)),
+            Some((Draw::Value(taken), _)) => {
+                let site = Cell::new(memo);
+                let Some(value) = finish(shared, &site, taken, pick) else { continue };
+                return Ok((value, site.get()));
+            }
             Some((Draw::Undurable(position), _)) => wait.until_durable(position, None)?,
             Some((Draw::Dry, Source::Allocator)) => {
                 await_allocator(memo.handle, pick, &wait).map_err(requests::guard_tags)?
@@ -81,11 +83,24 @@ fn next(raw_tag: &[u8], pick: Pick) -> Result<(i64, Memo)> {
 }
 
 #[inline]
-fn finish(shared: &'static Shared, handle: Handle, taken: Taken) -> i64 {
+fn finish(shared: &'static Shared, site: &Cell<Memo>, taken: Taken, pick: Pick) -> Option<i64> {
     if taken.prefetch {
-        prefetch(shared, handle);
+        prefetch(shared, site.get().handle);
     }
-    taken.value
+    if taken.value > site.get().covered - (pick.least() - 1) {
+        cover(shared, site)?;
+    }
+    Some(taken.value)
+}
+
+/// Notes in this database how far the slot's blocks reach. None if the slot has changed hands.
+#[cold]
+fn cover(shared: &Shared, site: &Cell<Memo>) -> Option<()> {
+    let (tag, covered) =
+        shared.tags.with(site.get().handle, |buffer| (buffer.key().tag, buffer.statistics().highest))?;
+    report::or_raise(save_use(&Postgres, &tag, covered));
+    site.set(Memo { covered, ..site.get() });
+    Some(())
 }
 
 #[cold]
@@ -118,11 +133,14 @@ fn resolve(raw_tag: &[u8], pick: Pick, wait: &Wait) -> Result<Memo> {
             _ => shared.tags.bind(&SlotKey::at_allocator(tag), version),
         };
         if let Some(handle) = bound {
-            let (memo, mut resolved) = (Memo { version: route.versions.catalog, handle }, RESOLVED.borrow_mut());
+            // The counter, or what the agent saves, covers those two.
+            let covered = if route.way == Way::Own || home::is_here(shared) { i64::MAX } else { 0 };
+            let (memo, mut resolved) =
+                (Memo { version: route.versions.catalog, handle, covered }, RESOLVED.borrow_mut());
             if resolved.len() > 2 * settings::max_tags() {
                 resolved.clear();
             }
-            resolved.insert(raw_tag.into(), memo);
+            resolved.insert(raw_tag.into(), Cell::new(memo));
             return Ok(memo);
         }
         // Callers are waiting on every slot.
@@ -141,7 +159,7 @@ fn refill(
     least: i64,
     needs: impl Fn(&Buffer) -> bool,
 ) -> Result<Option<Handle>> {
-    let restraint = admission::restraint(&Postgres, &admission::admit(&Postgres)?, false)?;
+    state::resume(&Postgres)?;
     let mut counter = Counter::lock(&Postgres, tag)?;
     let (Some(handle), now) = (shared.tags.bind(counter.key(), version), clock::monotonic()) else { return Ok(None) };
     let wanted = shared
@@ -149,7 +167,7 @@ fn refill(
         .with(handle, |buffer| needs(buffer).then(|| (buffer.wanted_step(now), buffer.statistics().highest)));
     if let Some((step, highest)) = wanted.flatten() {
         counter.raise(highest);
-        let (block, position) = counter.grant(step, least, restraint)?;
+        let (block, position) = counter.grant(step, least)?;
         shared.tags.with(handle, |buffer| buffer.offer(block, position, now));
     }
     Ok(Some(handle))

@@ -7,7 +7,7 @@ use crate::allocator::{listing, record};
 use crate::logic::draw::block::Steps;
 use crate::logic::draw::slot::{SlotKey, Source, Statistics};
 use crate::logic::error::{Error, Failure, Result};
-use crate::logic::fleet::allocator::admission::{self, State};
+use crate::logic::fleet::allocator::state::{self, State};
 use crate::logic::fleet::record::{Record, Standing};
 use crate::logic::name::clip;
 use crate::logic::time::{Millis, UnixTime};
@@ -71,16 +71,21 @@ pub fn server() -> Result<Status> {
         Err(error) => (None, Some(error.into())),
     };
     let own_fleet = record.filter(|record| record.standing != Standing::Alone).map(|record| record.fleet);
+    // A server that is its own allocator opens its generator at the first call.
+    let own = record
+        .filter(|_| mode.role == Role::Local && mode.pin.is_none())
+        .map_or(mode.own_node(), |record| record.own_node);
+    let node = lease.map(|lease| lease.node).or(own.filter(|_| !recovery::in_progress()));
     Ok(Status {
         version: env!("CARGO_PKG_VERSION"),
         mode: mode.role,
         in_recovery: recovery::in_progress(),
         worker_running: shared.signals.worker().is_claimed(),
-        state: shared.server.history().and(record).map(|record| admission::state(&Postgres, &record)).transpose()?,
+        state: shared.server.history().and(record).map(|record| state::current(&Postgres, &record)).transpose()?,
         fleet: own_fleet.or(shared.link.membership().fleet).map(|fleet| fleet.to_string()),
         waiting_for: waiting_for.map(|failure| text::readable(failure.explain())),
-        node: lease.map(|lease| lease.node),
-        node_source: lease.map(|_| match mode.pin {
+        node,
+        node_source: node.map(|_| match mode.pin {
             Some(_) => "pinned",
             None if is_member => "leased",
             None => "local",
@@ -113,7 +118,7 @@ fn obstacle(shared: &Shared, record: Record) -> Result<Option<Failure>> {
     }
     if route::way(shared, mode) == Way::Own {
         let has_left = record.standing == Standing::Joined && mode.role == Role::Local && mode.pin.is_none();
-        return Ok(admission::obstacle(&Postgres, &record)?.or(has_left.then_some(Error::LeftFleet)).map(Into::into));
+        return Ok(state::obstacle(&Postgres, &record)?.or(has_left.then_some(Error::LeftFleet)).map(Into::into));
     }
     let is_stranger =
         membership.fleet.is_some_and(|fleet| join::is_in_other_fleet(&record, fleet, membership.former_fleet));
@@ -145,7 +150,7 @@ pub fn tags() -> Result<Vec<Tag>> {
     let shared = shared()?;
     let (way, record) = (route::way(shared, shared.server.mode()), record::peek()?.unwrap_or_default());
     let cached: HashMap<_, _> = shared.tags.statistics().into_iter().collect();
-    if way != Way::Own && !shared.points_at_this_database() {
+    if way != Way::Own {
         let drawn = cached
             .into_iter()
             .filter(|(key, cached)| key.source == Source::Allocator && !key.is_scope() && cached.grants > 0);

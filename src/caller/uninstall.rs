@@ -1,8 +1,8 @@
 //! Takes away a database's labels with the extension, and with the last one, what idgen keeps outside any database.
 
-use crate::allocator::host;
+use crate::allocator::home;
 use crate::logic::time::Millis;
-use crate::pg::{database, label, origin, xact};
+use crate::pg::{database, label, origin};
 use crate::shared::chores::Usage;
 use crate::shared::memory::{self, Shared};
 use crate::shared::wait::Wait;
@@ -14,10 +14,7 @@ pub fn run() {
     label::remove_all();
     let Some(shared) = memory::attached() else { return };
     let here = database::current();
-    if host::allocator_database(shared) == Some(here) {
-        origin::set_allocator_database(None);
-        xact::after_commit(|| memory::if_attached(|shared| shared.server.set_allocator_database(None)));
-    }
+    home::give_up(shared);
     let search = Search(shared);
     let sweep = shared.chores.search_beside(here);
     if !wait_until(shared, || shared.chores.is_swept(sweep) || shared.chores.is_found_beside(here)) {

@@ -2,17 +2,18 @@
 //! record, which a dump or `pg_upgrade` then carries, and it hands tags and keys over to the allocator.
 
 use super::route::{self, Way};
-use crate::allocator::{legacy, record};
+use crate::allocator::{home, legacy, record};
 use crate::logic::error::{Error, Failure, Result};
 use crate::pg::{database, origin, report, schema, xact};
 use crate::shared::chores::Visit;
 use crate::shared::memory::{self, Shared};
+use crate::shared::mode::Role;
 use crate::shared::wait::Wait;
 
 pub fn run() {
     let shared = memory::attached().expect("the visitor exists only with shared memory");
     let outcome = || {
-        let is_used = xact::try_transaction(|| Ok(find_extension(shared) && is_used()))?;
+        let is_used = xact::try_transaction(|| Ok(look_around(shared)))?;
         let visit = if is_used { xact::try_transaction(|| settle(shared))? } else { Visit::Done };
         while is_used && shared.chores.is_converting() && xact::try_transaction(legacy::convert_some)? {}
         Ok(visit)
@@ -21,6 +22,19 @@ pub fn run() {
         pgrx::log!("idgen: could not bring database {} up to date: {}", database::current(), failure.explain());
         Visit::Failed
     }));
+}
+
+/// Makes this database the home of a member that has none. Says whether idgen has been used here.
+fn look_around(shared: &Shared) -> bool {
+    let needs_home = home::find(shared).is_none() && shared.server.configured_mode().role == Role::Member;
+    if !find_extension(shared) {
+        return false;
+    }
+    let record = record::find();
+    if needs_home && record.is_ok() && !database::is_template() {
+        home::claim();
+    }
+    !matches!(record, Ok(None) | Err(Error::NeedsUpdate))
 }
 
 /// Without the extension, a schema of that name could be anyone's.
@@ -33,15 +47,16 @@ fn find_extension(shared: &Shared) -> bool {
     is_installed
 }
 
-fn is_used() -> bool {
-    !matches!(record::find(), Ok(None) | Err(Error::NeedsUpdate))
-}
-
 fn settle(shared: &'static Shared) -> Result<Visit> {
     record::load()?;
-    // The worker asks for another visit once it has reached the allocator.
-    if route::way(shared, shared.server.mode()) == Way::Link && shared.link.membership().peer.is_none() {
-        return Ok(Visit::PutOff);
+    if route::way(shared, shared.server.mode()) == Way::Link {
+        if home::is_here(shared) {
+            return Ok(Visit::Done);
+        }
+        // The agent asks for another visit once it has reached the allocator.
+        if shared.link.membership().fleet.is_none() || !shared.link.status().is_connected {
+            return Ok(Visit::PutOff);
+        }
     }
     match route::find(&Wait::new(shared)) {
         // Callers are told.

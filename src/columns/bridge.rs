@@ -21,7 +21,7 @@ use crate::pg::sequence::{self, Options, Right};
 use crate::pg::{cache, database, label, lock, planner, process, schema, text, xact};
 use crate::shared::memory::{self, shared};
 use foldhash::fast::FixedState;
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -40,7 +40,7 @@ struct Known {
     options: Options,
     /// None unless it is adopted.
     label: Option<SequenceLabel>,
-    memo: Cell<Option<Memo>>,
+    memo: OnceCell<Cell<Memo>>,
     /// When the lock was taken, the user's right checked, and `lastval` pointed here.
     checked: Cell<Option<Occasion>>,
     /// It has no label, and was found to be exhausted all the same.
@@ -147,7 +147,7 @@ fn draw(sequence: u32, known: &Known, generator: &Generator) -> Result<i64> {
                 Some(value) => value,
                 None => {
                     let (value, memo) = with_tag(generator, || segments::by_name(&text::encode(tag), pick))?;
-                    known.memo.set(Some(memo));
+                    known.memo.get_or_init(|| Cell::new(memo)).set(memo);
                     value
                 }
             }

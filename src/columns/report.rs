@@ -34,7 +34,7 @@ pub fn rows() -> Result<Vec<Row>> {
     let mut highest = |tag: &str| -> Result<Option<i64>> {
         if is_own {
             let (row, record) = (Postgres.counter(tag)?, record::peek()?.unwrap_or_default());
-            return Ok(row.zip(Postgres.steps(tag)?).map(|(row, steps)| row.highest(steps, &record)));
+            return Ok(row.zip(Postgres.steps(tag)?).map(|(row, steps)| row.settled(steps, &record).value));
         }
         let asked =
             may_ask.then(|| generators::describe(tag).inspect_err(|_| may_ask = false).ok()).flatten().flatten();

@@ -8,15 +8,12 @@ use super::sequences::{self, Sequence};
 use super::stored;
 use super::{adopt, defaults, generators, locking};
 use crate::caller::requests;
-use crate::caller::route::{self, Way};
 use crate::logic::columns::label::Generator;
 use crate::logic::columns::shape::Source;
 use crate::logic::error::{Error, Result, literal};
 use crate::logic::fleet::protocol::{Reply, Request};
 use crate::logic::time::Millis;
 use crate::pg::{spi, utility};
-use crate::shared::memory::shared;
-use crate::shared::wait::Wait;
 
 /// `idgen_revert`. Returns the sequence that the column draws on now.
 pub fn column(relation: u32, name: &str) -> Result<u32> {
@@ -33,10 +30,7 @@ pub fn column(relation: u32, name: &str) -> Result<u32> {
 }
 
 pub fn check_is_last_writer() -> Result<()> {
-    let shared = shared()?;
-    let is_member = route::find(&Wait::new(shared))?.way == Way::Link
-        && shared.link.membership().peer.is_some_and(|peer| peer.start != shared.start);
-    match requests::submit(Request::OtherWriters { is_member })? {
+    match requests::submit(Request::OtherWriters)? {
         Reply::Count(others @ 1..) => Err(Error::OtherWriters(others)),
         _ => Ok(()),
     }

@@ -88,8 +88,8 @@ pub enum Error {
     OutcomeUnknown { allocator: String, cause: String },
     #[error("no synchronous standby has confirmed the last grant")]
     Unconfirmed,
-    #[error("this database is not an allocator: its server is a member of another")]
-    NotAllocator,
+    #[error("this database is not the allocator: {0}")]
+    NotAllocator(Elsewhere),
     #[error("this server speaks idgen protocol {member}, but the allocator speaks {allocator}")]
     Protocol { member: i32, allocator: i32 },
     #[error("the clock of this server is {skew} ms off the allocator's, and {allowed} ms are allowed")]
@@ -110,14 +110,10 @@ pub enum Error {
     Starting(&'static str),
     #[error("{0} has reached the highest ceiling that a member has saved")]
     AtCeiling(String),
-    #[error("members of this allocator have moved to a copy of it")]
-    Superseded,
     #[error("{0} draws on another fleet than the allocator's")]
     OtherFleet(&'static str),
     #[error("this database has drawn on a fleet, so node 0 is not its own")]
     LeftFleet,
-    #[error("database \"{0}\" is the allocator of its server, and a server has only one")]
-    SecondAllocator(String),
     #[error("a member may not move tag \"{}\" to {past}, which would use up most of it", shown(.tag))]
     TooFar { tag: String, past: i64 },
 
@@ -178,6 +174,17 @@ pub enum Error {
     Relayed(Failure),
 }
 
+/// Where the allocator is instead.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Elsewhere {
+    #[error("its server is a member of another")]
+    Server,
+    #[error("database \"{0}\" is the allocator of its server, and a server has only one")]
+    Database(String),
+    #[error("its members have moved to a copy of it")]
+    Copy,
+}
+
 /// An error as it is reported, and as it travels between processes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
@@ -217,8 +224,10 @@ impl From<Error> for Failure {
 
 impl Error {
     pub const LISTENING: Error = Error::Starting("the allocator has just started, and is taking its members' reports");
-    pub const GATHERING: Error = Error::Starting("the allocator is taking over the tags of the other databases on its server");
-    pub const RESTRAINED: Error = Error::Starting("this server has just restarted, and a standby could still take over from its stop");
+    pub const GATHERING: Error =
+        Error::Starting("the allocator is taking over the tags of the other databases on its server");
+    pub const RESTRAINED: Error =
+        Error::Starting("this server has just restarted, and a standby could still take over from its stop");
 
     #[inline]
     pub fn check_range(what: &'static str, value: i64, min: i64, max: i64) -> Result<i64> {
@@ -255,8 +264,8 @@ impl Error {
             AllocatorAway { .. } | Unconfirmed => "53000",
             OutcomeUnknown { .. } => "40003",
             Recovering(_) | Starting(_) | AtCeiling(_) => "53000",
-            NeedsUpdate | Rewritten(_) | BaseBackup | Superseded | OtherFleet(_) | LeftFleet | NotMember => "55000",
-            NotAllocator | SecondAllocator(_) => "57P03",
+            NeedsUpdate | Rewritten(_) | BaseBackup | OtherFleet(_) | LeftFleet | NotMember => "55000",
+            NotAllocator(_) => "57P03",
             TooFar { .. } => "42501",
             Protocol { .. } => "0A000",
             NodeHeld { .. } => OBJECT_IN_USE,
@@ -295,11 +304,11 @@ impl Error {
             Starting(_) => "This takes a few seconds. If it lasts, the allocator's log names any database that holds it up, and it needs two free max_worker_processes.".into(),
             AtCeiling(_) => "Start a member. If the members have moved to another allocator, set idgen.allocator to that one here too. Name any that is gone for good to idgen.retire(); the view idgen.members lists them.".into(),
             UnknownMember(_) => "The view idgen.members at the allocator lists them.".into(),
-            Superseded => "Set idgen.allocator to the new allocator, on every server.".into(),
+            NotAllocator(Elsewhere::Copy) => "Set idgen.allocator to the new allocator, on every server.".into(),
             OtherFleet(_) => "Point idgen.allocator back at the fleet's allocator, or at a restored backup of it. To change fleets, first stop the old allocator, and stop or repoint every server that draws on it. Then run SELECT idgen.change_fleet();".into(),
             LeftFleet => "Set idgen.allocator back to the fleet's allocator. To leave the fleet, set idgen.node_id to a number that idgen.nodes at the allocator does not list, and that the fleet will never use.".into(),
             NotMember => "Set idgen.allocator to the new allocator's connection string first.".into(),
-            SecondAllocator(name) => format!("Set dbname in idgen.allocator to {}.", literal(name)),
+            NotAllocator(Elsewhere::Database(name)) => format!("Set dbname in idgen.allocator to {}.", literal(name)),
             TooFar { tag, past } => format!("If that is meant, run {} at the allocator.", advance(tag, past)),
             TooMany { tag, max_step, .. } => format!("Ask for fewer, or run SELECT segment_alter({}, max_step => {max_step});", literal(tag)),
             TooManyShards { shards, .. } => match shards.next_power_of_two().ilog2() {
@@ -330,7 +339,7 @@ impl Error {
             AllocatorAway { .. } => "idgen keeps trying, so retry later. idgen_status() shows the state of the connection.".into(),
             OutcomeUnknown { .. } => "Check at the allocator, or repeat the call.".into(),
             Unconfirmed => "Check pg_stat_replication at the allocator.".into(),
-            NotAllocator => "Point idgen.allocator at the same database on every server.".into(),
+            NotAllocator(Elsewhere::Server) => "Point idgen.allocator at the same database on every server.".into(),
             Protocol { .. } => "Install the same release of idgen on both.".into(),
             ClockSkew { .. } => "Synchronise both clocks, for example with NTP.".into(),
             NodeHeld { .. } => "Give each server its own idgen.node_id, or leave it unset to lease one.".into(),
@@ -349,7 +358,7 @@ impl Error {
             KeyAhead { epoch: Some(epoch), .. } => format!("If no snowflake ID has been issued here yet, run ALTER SYSTEM SET idgen.epoch = '{epoch}'; and restart the server. Otherwise use a segment."),
             KeyAhead { .. } => "Use a segment instead.".into(),
             Busy(_) => "Try again, with no other table locked: outside a transaction block, idgen_adopt_schema() and idgen_revert_schema() commit each sequence on its own.".into(),
-            OtherWriters(_) => "Move all rows to the allocator's server, and stop its members for good. Once they have been silent for idgen.lease_time, run SELECT idgen.recover(); there, and revert there.".into(),
+            OtherWriters(_) => "Move all rows to the allocator's server, and stop its members for good. Name each to idgen.retire() there, and revert there.".into(),
             StillAdopted { schema, .. } => format!("Run SELECT idgen_revert_schema({});", literal(schema)),
             GeneratedAlways(_) => "An INSERT can say OVERRIDING SYSTEM VALUE.".into(),
             ReferenceTable(_) => "Add the column with no default, and then set its default. Fill the old rows from the coordinator, with one UPDATE for each.".into(),

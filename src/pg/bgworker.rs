@@ -1,4 +1,4 @@
-//! Background processes: the one worker, and short-lived ones by which it reaches into a database.
+//! Background processes: the one worker, and those by which it reaches into a database.
 
 use super::{database, guc};
 use pgrx::bgworkers::{
@@ -8,6 +8,7 @@ use pgrx::bgworkers::{
 use pgrx::{pg_guard, pg_sys};
 use std::ffi::c_int;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 static WORKER: OnceLock<fn()> = OnceLock::new();
@@ -18,18 +19,30 @@ pub fn register(main: fn()) {
     builder("idgen worker", "idgen_worker").set_restart_time(Some(Duration::from_secs(1))).load();
 }
 
-pub fn is_stopping() -> bool {
-    BackgroundWorker::sigterm_received()
+/// For a process with a main loop: from here on, a signal only sets what `is_stopping` and `reload` read.
+pub fn handle_signals() {
+    BackgroundWorker::attach_signal_handlers(SignalWakeFlags::SIGHUP | SignalWakeFlags::SIGTERM);
 }
 
-/// In the worker: applies a pending reload, and says whether there was one.
+pub fn is_stopping() -> bool {
+    // pgrx tells of a signal only once.
+    static HAS_BEEN_TOLD: AtomicBool = AtomicBool::new(false);
+    HAS_BEEN_TOLD.fetch_or(BackgroundWorker::sigterm_received(), Relaxed);
+    HAS_BEEN_TOLD.load(Relaxed)
+}
+
+/// Applies a pending reload, and says whether there was one.
 pub fn reload() -> bool {
     let pending = BackgroundWorker::sighup_received();
     if pending {
-        // SAFETY: called outside any transaction, from the main loop.
-        unsafe { pg_sys::ProcessConfigFile(pg_sys::GucContext::PGC_SIGHUP) };
+        reload_now();
     }
     pending
+}
+
+pub fn reload_now() {
+    // SAFETY: called outside any transaction, from a main loop.
+    unsafe { pg_sys::ProcessConfigFile(pg_sys::GucContext::PGC_SIGHUP) };
 }
 
 /// A process that does one task in one database.
@@ -77,10 +90,8 @@ fn builder(name: &str, function: &str) -> BackgroundWorkerBuilder {
 #[pg_guard]
 #[unsafe(no_mangle)]
 extern "C-unwind" fn idgen_worker(_argument: pg_sys::Datum) {
-    BackgroundWorker::attach_signal_handlers(SignalWakeFlags::SIGHUP | SignalWakeFlags::SIGTERM);
+    handle_signals();
     connect(0, 0);
-    // SAFETY: registers a function that ignores its argument.
-    unsafe { pg_sys::on_proc_exit(Some(skip_library_cleanup), pg_sys::Datum::null()) };
     WORKER.get().expect("set at registration")();
     // SAFETY: nothing is left to drop. A worker that exits with 0 is not restarted.
     unsafe { pg_sys::proc_exit(1) }
@@ -127,11 +138,15 @@ fn connect(database: u32, user: u32) {
 }
 
 /// OpenSSL frees its state in `exit`, which would crash a thread that is still connecting.
-extern "C-unwind" fn skip_library_cleanup(_code: c_int, _: pg_sys::Datum) {
+pub fn skip_library_cleanup() {
     extern "C" fn leave() {
         // SAFETY: PostgreSQL's own exit callbacks have all run.
-        unsafe { libc::_exit(1) }
+        unsafe { libc::_exit(0) }
     }
-    // SAFETY: the handler registered last runs first.
-    unsafe { libc::atexit(leave) };
+    extern "C-unwind" fn register(_code: c_int, _: pg_sys::Datum) {
+        // SAFETY: the handler registered last runs first.
+        unsafe { libc::atexit(leave) };
+    }
+    // SAFETY: registers a function that ignores its argument.
+    unsafe { pg_sys::on_proc_exit(Some(register), pg_sys::Datum::null()) };
 }

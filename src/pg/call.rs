@@ -175,9 +175,9 @@ impl Call {
 
     /// What `remember` stored at this call site.
     #[inline]
-    pub fn remembered(&self) -> Option<Memo> {
+    pub fn remembered(&self) -> Option<&std::cell::Cell<Memo>> {
         // SAFETY: only `remember` sets `fn_extra` at such a site, to memory that lives as long as the site.
-        unsafe { (*self.0).flinfo.as_ref()?.fn_extra.cast::<Memo>().as_ref().copied() }
+        unsafe { (*self.0).flinfo.as_ref()?.fn_extra.cast::<std::cell::Cell<Memo>>().as_ref() }
     }
 
     /// Keeps `memo` if the first argument is a literal. A parameter will not do, because PL/pgSQL
@@ -207,6 +207,8 @@ impl Call {
 pub struct Memo {
     pub version: crate::logic::time::CatalogVersion,
     pub handle: crate::logic::draw::slots::Handle,
+    /// Up to here, the database has a note of the values that it has used.
+    pub covered: i64,
 }
 
 /// A text result of `length` bytes, which `fill` must set to ASCII.

@@ -19,6 +19,30 @@ pub fn name(database: u32) -> Option<String> {
     }
 }
 
+pub fn is_template() -> bool {
+    // SAFETY: the current database has a row, which is read before it is released.
+    unsafe {
+        let row = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::DATABASEOID as _, pg_sys::MyDatabaseId.into());
+        let is_template = (*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_database>(row)).datistemplate;
+        pg_sys::ReleaseSysCache(row);
+        is_template
+    }
+}
+
+/// Whether a command keeps new sessions out of this database, as it does before it waits for the others to leave.
+pub fn is_wanted_alone() -> bool {
+    let tag = pg_sys::LOCKTAG {
+        locktag_field2: pg_sys::DatabaseRelationId.to_u32(),
+        locktag_field3: current(),
+        locktag_type: pg_sys::LockTagType::LOCKTAG_OBJECT as u8,
+        locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
+        ..Default::default()
+    };
+    // SAFETY: this is the lock that a new session takes. It ends with the transaction.
+    let outcome = unsafe { pg_sys::LockAcquire(&tag, pg_sys::RowExclusiveLock as _, false, true) };
+    outcome == pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
+}
+
 /// All that can hold the extension, whether or not they accept connections. It needs no database.
 pub fn all() -> Vec<u32> {
     // SAFETY: scans a shared catalog in a transaction, and reads fixed-width columns of its rows.

@@ -40,10 +40,6 @@ impl Table {
         Table::open(name, pg_sys::RowExclusiveLock as LOCKMODE)
     }
 
-    pub fn exclude_writers(name: &'static CStr) -> Result<Table> {
-        Table::open(name, pg_sys::ShareRowExclusiveLock as LOCKMODE)
-    }
-
     fn open(name: &'static CStr, lock: LOCKMODE) -> Result<Table> {
         loop {
             let Some(oid) = schema::relation(schema::IDGEN, name) else {
@@ -63,6 +59,23 @@ impl Table {
         unsafe { (*self.relation).rd_id }.to_u32()
     }
 
+    pub fn width(&self) -> usize {
+        // SAFETY: the relation is open.
+        unsafe { (*(*self.relation).rd_att).natts as usize }
+    }
+
+    /// This transaction has created it.
+    pub fn is_new(&self) -> bool {
+        // SAFETY: the relation is open.
+        unsafe { (*self.relation).rd_createSubid != 0 }
+    }
+
+    pub fn has_other_writers(&self) -> bool {
+        let (oid, lock) = (self.oid().into(), pg_sys::ShareLock as LOCKMODE);
+        // SAFETY: locks by OID, and gives back only what it got.
+        unsafe { pg_sys::ConditionalLockRelationOid(oid, lock).then(|| pg_sys::UnlockRelationOid(oid, lock)).is_none() }
+    }
+
     /// A move would go with the table's new file if the transaction that made it rolled back. That
     /// is fine only if `idgen.segments`, and so every tag, would go too.
     pub fn check_not_rewritten(&self) -> Result<()> {
@@ -72,9 +85,7 @@ impl Table {
         let is_rewritten = relation.rd_firstRelfilenodeSubid != 0;
         #[cfg(not(feature = "pg15"))]
         let is_rewritten = relation.rd_firstRelfilelocatorSubid != 0;
-        // SAFETY: as above.
-        let is_extension_new = || Ok(unsafe { (*Table::read(c"segments")?.relation).rd_createSubid } != 0);
-        if is_rewritten || relation.rd_createSubid != 0 && !is_extension_new()? {
+        if is_rewritten || self.is_new() && !Table::read(c"segments")?.is_new() {
             return Err(Error::Rewritten(self.name.to_str().expect("a fixed name")));
         }
         Ok(())
@@ -156,7 +167,7 @@ impl Table {
                 return author;
             }
             if helper.is_none() && waited >= GRACE {
-                helper = Some(DatabaseWorker::start("idgen commit", 0, commit_nothing)?);
+                helper = Some(DatabaseWorker::start("idgen commit", 0, xact::commit_nothing)?);
             }
             pgrx::check_for_interrupts!();
             // SAFETY: only sleeps.
@@ -309,15 +320,14 @@ pub struct LockedRow<const N: usize> {
 }
 
 impl<const N: usize> LockedRow<N> {
-    /// `row` is given the WAL position under the page's lock, so a scan that starts after a later
-    /// position sees this move. The result can be relied on once the returned position is durable.
-    pub fn overwrite(&mut self, row: impl FnOnce(Lsn) -> [i64; N]) -> Lsn {
+    /// `row` runs under the page's lock. The result can be relied on once the returned position is durable.
+    pub fn overwrite(&mut self, row: impl FnOnce() -> [i64; N]) -> Lsn {
         let first = (self.table.columns::<N>().len() - N + 1) as c_int;
         let mut numbers: [c_int; N] = std::array::from_fn(|i| first + i as c_int);
         // SAFETY: only columns of fixed width change, so the tuple keeps its length.
         unsafe {
             let found = self.table.begin(&self.key).expect("whoever deletes a row locks it first");
-            let (mut values, mut nulls) = (row(wal::insert_position()).map(Datum::from), [false; N]);
+            let (mut values, mut nulls) = (row().map(Datum::from), [false; N]);
             let (columns, numbers) = ((*self.table.relation).rd_att, numbers.as_mut_ptr());
             let new = pg_sys::heap_modify_tuple_by_cols(
                 found.tuple,
@@ -405,12 +415,6 @@ fn committed_since(first: u64) -> Option<TransactionId> {
         id >= pg_sys::FirstNormalTransactionId
             && unsafe { !pg_sys::TransactionIdIsInProgress(id) && pg_sys::TransactionIdDidCommit(id) }
     })
-}
-
-/// In a process of its own. If it fails, its starter goes on without it.
-fn commit_nothing() {
-    // SAFETY: called in a transaction.
-    _ = xact::try_transaction(|| Ok(unsafe { pg_sys::GetCurrentTransactionId() }));
 }
 
 fn equal_to(key: &str) -> pg_sys::ScanKeyData {

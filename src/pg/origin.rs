@@ -1,7 +1,7 @@
 //! Two replication origins, as the only things that are server-wide, WAL-logged and on standbys.
 //!
 //! The position of one is the mark, which a worker with no database can move. The other has no
-//! position, and so takes no slot: its name says which database is the server's allocator.
+//! position, and so takes no slot: its name says which database is the server's home.
 
 use super::{wal, xact};
 use crate::logic::draw::mark::Stamped;
@@ -14,8 +14,17 @@ use std::ffi::{CStr, CString};
 /// Such a worker cannot look a name up, so the numbers are fixed. PostgreSQL assigns them from 1
 /// upward, and these are the last.
 const MARK: RepOriginId = 65534;
-const ALLOCATOR: RepOriginId = 65533;
+const HOME: RepOriginId = 65533;
 const ALLOCATOR_PREFIX: &str = "idgen_allocator_";
+const MEMBER_PREFIX: &str = "idgen_member_";
+
+/// The database that speaks for its server in a fleet.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Home {
+    pub database: u32,
+    /// It has served members, so the server's other databases draw on it.
+    pub is_allocator: bool,
+}
 
 pub fn read_mark() -> Option<Stamped> {
     // SAFETY: reads shared state under its lock.
@@ -44,20 +53,22 @@ pub fn drop_mark() {
     drop_origin(MARK);
 }
 
-pub fn allocator_database() -> Option<u32> {
-    name(ALLOCATOR)?.to_str().ok()?.strip_prefix(ALLOCATOR_PREFIX)?.parse().ok()
+pub fn home() -> Option<Home> {
+    let name = name(HOME)?.into_string().ok()?;
+    let (prefix, database) = name.split_at(name.rfind('_')? + 1);
+    Some(Home { database: database.parse().ok()?, is_allocator: prefix == ALLOCATOR_PREFIX })
 }
 
 /// Until the transaction ends.
-pub fn lock_allocator_database() {
-    lock(ALLOCATOR);
+pub fn lock_home() {
+    lock(HOME);
 }
 
 /// Part of the transaction.
-pub fn set_allocator_database(database: Option<u32>) {
-    drop_origin(ALLOCATOR);
-    if let Some(database) = database {
-        insert_name(ALLOCATOR, &format!("{ALLOCATOR_PREFIX}{database}"));
+pub fn set_home(home: Option<Home>) {
+    drop_origin(HOME);
+    if let Some(Home { database, is_allocator }) = home {
+        insert_name(HOME, &format!("{}{database}", if is_allocator { ALLOCATOR_PREFIX } else { MEMBER_PREFIX }));
     }
 }
 

@@ -180,6 +180,13 @@ impl SharedLatch {
         self.0.store(unsafe { pg_sys::MyLatch }, Ordering::SeqCst);
     }
 
+    /// False if another process has it.
+    pub fn try_claim(&self) -> bool {
+        // SAFETY: as above.
+        let own = unsafe { pg_sys::MyLatch };
+        self.0.compare_exchange(std::ptr::null_mut(), own, Ordering::SeqCst, Ordering::SeqCst).is_ok()
+    }
+
     pub fn vacate(&self) {
         self.0.store(std::ptr::null_mut(), Ordering::SeqCst);
     }

@@ -85,12 +85,12 @@ fn running_version() -> u32 {
     version.to_string_lossy().parse().expect("a number")
 }
 
-/// How many physical standbys have flushed the WAL up to `position`.
-pub fn standbys_at(position: Lsn) -> usize {
+/// Whether any physical standby is streaming.
+pub fn has_standbys() -> bool {
     // SAFETY: the array has `max_wal_senders` entries. Their fields are aligned words, and a
     // reading that is out of date only delays the answer.
     unsafe {
-        let senders = (0..pg_sys::max_wal_senders as usize).map(|i| (*pg_sys::WalSndCtl).walsnds.as_ptr().add(i));
+        let mut senders = (0..pg_sys::max_wal_senders as usize).map(|i| (*pg_sys::WalSndCtl).walsnds.as_ptr().add(i));
         let is_streaming = |sender: &*const pg_sys::WalSnd| {
             let state = (&raw const (**sender).state).read_volatile();
             // A logical sender is connected to a database.
@@ -99,9 +99,6 @@ pub fn standbys_at(position: Lsn) -> usize {
                 && [pg_sys::WalSndState::WALSNDSTATE_CATCHUP, pg_sys::WalSndState::WALSNDSTATE_STREAMING]
                     .contains(&state)
         };
-        senders
-            .filter(is_streaming)
-            .filter(|sender| (&raw const (**sender).flush).read_volatile() >= position.0)
-            .count()
+        senders.any(|sender| is_streaming(&sender))
     }
 }

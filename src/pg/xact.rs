@@ -21,6 +21,12 @@ pub fn try_transaction<R>(work: impl FnOnce() -> Result<R>) -> Result<R, Failure
     catch(|| BackgroundWorker::transaction(AssertUnwindSafe(move || report::or_raise({ work }.0()))), abort)
 }
 
+/// In a worker: writes a commit record. Whoever wants one can do without it.
+pub fn commit_nothing() {
+    // SAFETY: called in a transaction.
+    _ = try_transaction(|| Ok(unsafe { pg_sys::GetCurrentTransactionId() }));
+}
+
 /// Any error but a cancel rolls back to a savepoint.
 pub fn try_savepoint<R>(work: impl FnOnce() -> Result<R>) -> Result<R, Failure> {
     // SAFETY: this is how PL/pgSQL runs a block with an exception handler.

@@ -2,12 +2,14 @@
 
 use super::signals::Signals;
 use crate::logic::error::Failure;
+use crate::logic::fleet::lease::Lease;
 use crate::logic::fleet::member::Membership;
 use crate::logic::name::clip;
 use crate::logic::time::{Monotonic, UnixTime};
 use crate::pg::clock;
 use crate::pg::shmem::{Arena, Locked};
 use arrayvec::ArrayString;
+use uuid::Uuid;
 
 /// A `Failure` in memory of a fixed size.
 #[derive(Clone, Copy, PartialEq)]
@@ -45,14 +47,23 @@ pub struct LinkStatus {
     pub lease_refusal: Option<(StoredFailure, Monotonic)>,
 }
 
+/// What one agent leaves to the next.
+#[derive(Clone, Copy)]
+struct Holding {
+    pin: Option<u32>,
+    holder: Uuid,
+    lease: Option<Lease>,
+}
+
 pub struct Link {
+    holding: Locked<Option<Holding>>,
     state: Locked<(LinkStatus, Membership)>,
     signals: &'static Signals,
 }
 
 impl Link {
     pub(super) fn new(arena: &mut Arena, signals: &'static Signals) -> Link {
-        Link { state: arena.locked(Default::default()), signals }
+        Link { holding: arena.locked(None), state: arena.locked(Default::default()), signals }
     }
 
     pub fn status(&self) -> LinkStatus {
@@ -93,11 +104,32 @@ impl Link {
         was_connected != is_connected || before.is_none_or(|(before, _)| letters(&before) != letters(&error))
     }
 
-    pub fn note_lease_refusal(&self, refusal: Option<&Failure>) {
-        let (now, refusal) = (clock::monotonic(), refusal.map(StoredFailure::new));
+    /// The holder and the lease to go on with. They are `fresh` and none unless the pin is the same.
+    pub fn holding(&self, pin: Option<u32>, fresh: Uuid) -> (Uuid, Option<Lease>) {
+        self.holding.with(|holding| {
+            holding.take_if(|holding| holding.pin != pin);
+            let Holding { holder, lease, .. } = *holding.get_or_insert(Holding { pin, holder: fresh, lease: None });
+            (holder, lease)
+        })
+    }
+
+    pub fn lease(&self) -> Option<Lease> {
+        self.holding.with(|holding| holding.as_ref()?.lease)
+    }
+
+    pub fn note_lease(&self, lease: Option<Lease>) {
+        self.holding.with(|holding| holding.iter_mut().for_each(|holding| holding.lease = lease));
+        self.change(|status| status.lease_refusal = None);
+    }
+
+    pub fn stop_holding(&self) -> Option<Lease> {
+        self.holding.with(|holding| holding.take()?.lease)
+    }
+
+    pub fn note_lease_refusal(&self, refusal: &Failure) {
+        let (now, refusal) = (clock::monotonic(), StoredFailure::new(refusal));
         self.change(|status| {
-            let since = status.lease_refusal.map_or(now, |(_, since)| since);
-            status.lease_refusal = refusal.map(|refusal| (refusal, since));
+            status.lease_refusal = Some((refusal, status.lease_refusal.map_or(now, |(_, since)| since)))
         });
     }
 

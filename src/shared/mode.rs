@@ -31,12 +31,17 @@ impl Mode {
         Mode { role, pin: settings::pin(), digest: foldhash::quality::FixedState::default().hash_one(&allocator) }
     }
 
-    /// The number that this server issues under without a lease. `unpinned` is the one for `local`.
-    pub fn own_node(self, unpinned: Option<u32>) -> Option<u32> {
+    /// The number that this server issues under while it has no fleet.
+    pub fn own_node(self) -> Option<u32> {
         match self.role {
             Role::Unset => self.pin,
-            Role::Local => self.pin.or(unpinned),
+            Role::Local => self.pin.or(Some(0)),
             Role::Member => None,
         }
+    }
+
+    /// For a connection string that has turned out to name this server.
+    pub fn as_local(self) -> Mode {
+        Mode { role: Role::Local, ..self }
     }
 }

@@ -26,7 +26,8 @@ pub struct News {
 
 impl News {
     pub(super) fn new(arena: &mut Arena) -> News {
-        let (names, (writes, urgent, silent_at, wanted_until)) = (arena.slice((0..KEPT).map(|_| Name::new())), Default::default());
+        let (names, (writes, urgent, silent_at, wanted_until)) =
+            (arena.slice((0..KEPT).map(|_| Name::new())), Default::default());
         News { names: arena.locked((names, 0)), writes, urgent, silent_at, wanted_until }
     }
 

@@ -58,6 +58,7 @@ fn wanted_in(shared: &Shared) -> Option<u32> {
 fn run() {
     let shared = memory::attached().expect("the agent exists only with shared memory");
     bgworker::handle_signals();
+    bgworker::skip_library_cleanup();
     // The worker may have restarted, and not know of the last one.
     if !shared.signals.agent().try_claim() {
         return;
@@ -80,10 +81,15 @@ fn run() {
             bgworker::reload_now();
         }
         match settings::allocator() {
-            AllocatorSetting::Remote(conninfo) if settings::pin() == mode.pin && !bgworker::is_stopping() => driver.point_at(conninfo),
+            AllocatorSetting::Remote(conninfo) if settings::pin() == mode.pin && !bgworker::is_stopping() => {
+                driver.point_at(conninfo)
+            }
             _ => return driver.leave(),
         }
-        if wanted_in(shared) != Some(database::current()) || recovery::in_progress() != is_standby || driver.is_in_the_way() {
+        if wanted_in(shared) != Some(database::current())
+            || recovery::in_progress() != is_standby
+            || driver.is_in_the_way()
+        {
             return driver.pause();
         }
         driver.work();

@@ -3,7 +3,7 @@
 
 use super::folder;
 use super::link::{Event, Link};
-use crate::logic::fleet::protocol::{Reply, Request};
+use crate::logic::fleet::protocol::{Letter, Reply};
 use crate::logic::time::{Millis, Monotonic};
 use std::ffi::CString;
 
@@ -13,7 +13,7 @@ const PATIENCE: Millis = 30_000;
 pub struct Farewell {
     last_address: Option<CString>,
     is_secret: bool,
-    underway: Option<(Link, Request, Monotonic)>,
+    underway: Option<(Link, Letter, Monotonic)>,
 }
 
 impl Farewell {
@@ -26,17 +26,21 @@ impl Farewell {
     }
 
     /// Once the allocator behind `link` has welcomed this server.
-    pub fn arrive(&mut self, link: &Link, request: impl FnOnce() -> Option<Request>, now: Monotonic) {
+    pub fn arrive(&mut self, link: &Link, request: impl FnOnce() -> Option<Letter>, now: Monotonic) {
         if self.last_address.as_deref() == Some(link.conninfo()) {
             return;
         }
         let before = self.last_address.replace(link.conninfo().into());
         self.underway = before.zip(request()).map(|(before, request)| (Link::new(before), request, now + PATIENCE));
-        // Backups carry the file, so a string with a password lasts only until the worker ends.
+        // Backups carry the file, so a string with a password lasts only until the agent ends.
         self.is_secret = link.has_password();
         if self.underway.is_none() {
             self.save();
         }
+    }
+
+    pub fn is_underway(&self) -> bool {
+        self.underway.is_some()
     }
 
     /// It keeps trying while the new allocator `is_waiting`, since other members may be on the old one.

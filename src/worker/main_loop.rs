@@ -1,18 +1,18 @@
 //! The worker's main loop.
 
+use super::agent::Agent;
 use super::folder;
 use super::mark::MarkWriter;
-use super::membership::Driver;
 use super::past::Past;
 use super::relay::Relay;
 use super::sweep::Sweep;
 use crate::logic::time::{Millis, Monotonic};
 use crate::pg::recovery::{self, AtStart};
 use crate::pg::{bgworker, clock, process};
-use crate::settings::{self, AllocatorSetting};
+use crate::settings;
 use crate::shared::chores::Usage;
 use crate::shared::memory::{self, Shared};
-use crate::shared::mode::Mode;
+use crate::shared::mode::{Mode, Role};
 use std::sync::OnceLock;
 
 /// Callers wake the worker when they need something, so this only bounds how late it notices the rest.
@@ -34,7 +34,7 @@ struct Worker {
     past: Past,
     /// None on a standby, and while the bit widths are invalid.
     writer: Option<MarkWriter>,
-    driver: Option<Driver>,
+    agent: Agent,
     sweep: Sweep,
     relay: Relay,
     /// When the durable position last kept up with demand.
@@ -46,19 +46,28 @@ fn run() {
     let (at_start, visit) = *SETUP.get().expect("set at registration");
     process::at_exit(|| memory::if_attached(|shared| shared.signals.worker().vacate()));
     shared.signals.worker().claim();
-    shared.requests.lose_all(&shared.link.status().label);
+    if !shared.signals.agent().is_claimed() {
+        shared.requests.lose_all(&shared.link.status().label);
+    }
     let (past, sweep, relay) = (Past::new(shared, at_start), Sweep::new(shared, visit), Relay::default());
-    let mut worker =
-        Worker { shared, past, writer: None, driver: None, sweep, relay, caught_up_at: Monotonic::default() };
-    worker.enter_mode();
+    let mut worker = Worker {
+        shared,
+        past,
+        writer: None,
+        agent: Agent::default(),
+        sweep,
+        relay,
+        caught_up_at: Monotonic::default(),
+    };
+    worker.follow_mode();
     while !bgworker::is_stopping() {
-        if bgworker::reload() && Mode::configured() != shared.server.mode() {
-            worker.change_mode();
+        if bgworker::reload() {
+            worker.follow_mode();
         }
         worker.work();
     }
+    worker.writer.iter_mut().for_each(MarkWriter::close);
     worker.past.stop();
-    worker.leave_mode();
 }
 
 impl Worker {
@@ -74,22 +83,17 @@ impl Worker {
             }
             self.sweep.work();
         }
-        if let Some(driver) = &mut self.driver {
-            driver.work(history.is_none(), self.writer.as_mut(), self.shared.chores.usage() != Usage::Erased);
-        }
         if let Some(writer) = &mut self.writer {
-            writer.follow_own_node();
+            writer.follow_grant();
             writer.move_mark();
         }
         let watch = if history.is_none() || self.past.is_restrained() { WATCHING } else { IDLE };
         let pause = self.flush().min(watch).min(self.relay.work(self.shared).unwrap_or(IDLE));
+        let pause = pause.min(self.agent.work(self.shared).unwrap_or(IDLE));
         if let Some(writer) = &mut self.writer {
             writer.confirm_mark();
         }
-        match &self.driver {
-            Some(driver) => driver.wait(pause),
-            None => process::wait_for_work(pause, None),
-        }
+        process::wait_for_work(pause, None);
     }
 
     /// Returns how soon to look again: nothing wakes us when a standby confirms.
@@ -103,44 +107,24 @@ impl Worker {
         if is_durable { IDLE } else { ((now - self.caught_up_at) / 50).clamp(1, 50) }
     }
 
-    fn change_mode(&mut self) {
-        let mode = Mode::configured();
-        match (&mut self.driver, settings::allocator()) {
-            (Some(driver), AllocatorSetting::Remote(conninfo)) if mode.pin == self.shared.server.mode().pin => {
-                driver.repoint(conninfo);
-                self.shared.server.set_mode(mode);
-            }
-            _ => {
-                self.leave_mode();
-                self.enter_mode();
-            }
+    fn follow_mode(&mut self) {
+        let (server, mode) = (&self.shared.server, Mode::configured());
+        if mode == server.configured_mode() {
+            return;
         }
-    }
-
-    fn enter_mode(&mut self) {
-        let mode = Mode::configured();
-        self.driver = match settings::allocator() {
-            AllocatorSetting::Remote(conninfo) => Some(Driver::new(self.shared, conninfo, mode.pin)),
-            _ => None,
-        };
-        self.shared.server.set_mode(mode);
-    }
-
-    fn leave_mode(&mut self) {
-        let reached = self.writer.as_mut().map(MarkWriter::close);
-        if let Some(driver) = self.driver.take() {
-            driver.leave(reached, || self.flush());
+        // A lease stays good through a change of address, since the fleet may well be the same.
+        let before = server.mode();
+        let keeps_lease = (before.role, mode.role, before.pin) == (Role::Member, Role::Member, mode.pin);
+        server.set_mode(mode);
+        if !keeps_lease {
+            self.shared.snowflakes.withdraw_before(server.version());
+            self.shared.chores.request_sweep();
         }
     }
 
     /// What is in memory stays, and is written again if the extension comes back before a restart.
     fn erase(&mut self) {
-        if let Some(writer) = &mut self.writer {
-            let lease = writer.view().lease;
-            writer.close();
-            lease.into_iter().for_each(|lease| writer.accept(lease));
-        }
-        self.driver.iter_mut().for_each(Driver::close_file);
+        self.writer.iter_mut().for_each(MarkWriter::close);
         if let Err(error) = folder::erase() {
             pgrx::warning!("idgen: cannot remove {}: {error}", folder::path("").display());
         }

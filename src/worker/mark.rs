@@ -2,10 +2,10 @@
 //! The generator is granted only what both the durable mark and the lease cover.
 
 use crate::logic::codes::layout::Layout;
+use crate::logic::draw::keeper::Keeper;
 use crate::logic::draw::mark::{self, LastUse, Stamped};
 use crate::logic::fleet::history::{self, History};
-use crate::logic::fleet::lease::{self, Lease};
-use crate::logic::fleet::member::GeneratorView;
+use crate::logic::fleet::lease::Lease;
 use crate::logic::time::{Lsn, Millis, Monotonic, UnixTime};
 use crate::pg::{clock, origin, recovery};
 use crate::shared::memory::Shared;
@@ -17,10 +17,8 @@ pub struct MarkWriter {
     shared: &'static Shared,
     layout: Layout,
     lease: Option<Lease>,
-    mark: UnixTime,
-    /// A mark that is written, and the WAL position at which it becomes durable.
-    pending: Option<(UnixTime, Lsn)>,
-    /// The mark at the start, until the standbys are back.
+    keeper: Keeper,
+    /// The mark at the start, while the server is restrained.
     restrained_from: Option<UnixTime>,
     eased_at: Monotonic,
     last_use: LastUse,
@@ -33,15 +31,14 @@ impl MarkWriter {
             shared,
             layout,
             lease: None,
-            mark: UnixTime::default(),
-            pending: None,
+            keeper: Keeper::default(),
             restrained_from: None,
             eased_at: Monotonic::default(),
             last_use: LastUse::default(),
         };
         writer.close();
         let resumed_at = writer.skip_lost(history, true);
-        writer.restrained_from = shared.server.has_standbys_away().then_some(resumed_at);
+        writer.restrained_from = shared.server.is_restrained().then_some(resumed_at);
         writer
     }
 
@@ -59,33 +56,23 @@ impl MarkWriter {
         time
     }
 
-    pub fn view(&self) -> GeneratorView {
-        GeneratorView { layout: self.layout, reached: self.shared.snowflakes.reached(self.layout), lease: self.lease }
-    }
-
-    /// Returns a time that no ID under the old lease will ever exceed.
-    pub fn close(&mut self) -> UnixTime {
+    pub fn close(&mut self) {
         // The next lease starts with a fresh mark, in case the stored one is cleared meanwhile.
-        (self.lease, self.mark, self.pending) = (None, UnixTime::default(), None);
-        self.shared.snowflakes.close(self.layout)
+        (self.lease, self.keeper) = (None, Keeper::default());
+        self.shared.snowflakes.close(self.layout);
     }
 
-    pub fn accept(&mut self, granted: Lease) {
-        let (lease, is_new) = lease::accept(self.lease, granted);
-        if is_new {
+    pub fn follow_grant(&mut self) {
+        let granted = self.shared.snowflakes.granted();
+        if granted == self.lease {
+            return;
+        }
+        if self.lease.zip(granted).is_none_or(|(open, granted)| !open.is_same(granted)) {
             self.close();
-            self.shared.snowflakes.open(self.layout, lease);
+            granted.into_iter().for_each(|lease| self.shared.snowflakes.open(self.layout, lease));
         }
-        self.lease = Some(lease);
+        self.lease = granted;
         self.publish();
-    }
-
-    /// Opens the generator for the number that needs no lease, if this server has one.
-    pub fn follow_own_node(&mut self) {
-        let own = self.shared.server.own_node().filter(|&node| self.layout.check_node(node).is_ok());
-        if let Some(node) = own.filter(|&node| self.lease.is_none_or(|lease| lease.node != node)) {
-            self.accept(Lease { node, from: UnixTime::default(), until: UnixTime::NEVER });
-        }
     }
 
     /// Writes only when a caller asks or one has come lately, so an idle server writes nothing.
@@ -94,18 +81,17 @@ impl MarkWriter {
         if clock != self.last_use.clock {
             self.last_use = LastUse { clock, noticed_at: monotonic };
         }
-        if self.pending.is_some() {
+        if self.keeper.pending.is_some() {
             return;
         }
         let is_asked = self.shared.snowflakes.take_mark_request();
-        let warm = Some(clock::wall()).filter(|&now| self.mark.0 > 0 && self.last_use.is_warm(now, monotonic));
+        let warm = Some(clock::wall()).filter(|&now| self.keeper.mark.0 > 0 && self.last_use.is_warm(now, monotonic));
         // The time that callers want to issue at.
         let now = if is_asked { Some(self.shared.snowflakes.last_clock()) } else { warm };
-        let (Some(now), Some(lease), reached) = (now, self.lease, self.view().reached) else { return };
-        // A clock that leaps past the lease, or past the time field, must not drag the mark along.
-        let target = mark::target(now, reached).min(lease.until + mark::LEAD);
-        if mark::is_due(self.mark, now, reached) && target > self.mark && now < self.layout.end() {
-            self.pending = self
+        // A clock that leaps past the time field must not drag the mark along.
+        let (Some(now), Some(lease)) = (now.filter(|&now| now < self.layout.end()), self.lease) else { return };
+        if let Some(target) = self.keeper.next_mark(now, self.shared.snowflakes.reached(self.layout), lease.until) {
+            self.keeper.pending = self
                 .write(target)
                 .inspect(|&position| self.shared.wal.want(position))
                 .map(|position| (target, position));
@@ -113,13 +99,11 @@ impl MarkWriter {
     }
 
     pub fn confirm_mark(&mut self) {
-        let durable = self.shared.wal.durable();
-        if let Some((mark, _)) = self.pending.take_if(|&mut (_, position)| position <= durable) {
-            self.mark = mark;
+        if self.keeper.confirm(self.shared.wal.durable()) {
             self.publish();
             // A caller may have asked again meanwhile, and will not wake the worker twice.
             self.shared.signals.worker().set();
-        } else if self.restrained_from.take_if(|_| !self.shared.server.has_standbys_away()).is_some() {
+        } else if self.restrained_from.take_if(|_| !self.shared.server.is_restrained()).is_some() {
             self.publish();
         } else if self.restrained_from.is_some() && clock::monotonic() >= self.eased_at + EASING {
             self.eased_at = clock::monotonic();
@@ -136,7 +120,7 @@ impl MarkWriter {
     fn publish(&self) {
         let limit = self.restrained_from.map_or(UnixTime::NEVER, |mark| history::restrained_limit(mark, clock::wall()));
         if let Some(lease) = self.lease {
-            self.shared.snowflakes.extend(self.layout, lease, self.mark, limit);
+            self.shared.snowflakes.extend(self.layout, lease, self.keeper.mark, limit);
         }
     }
 }

@@ -4,7 +4,7 @@
 use super::farewell::Farewell;
 use super::folder;
 use super::link::{Event, Link};
-use crate::allocator::legacy;
+use crate::allocator::old_memory;
 use crate::allocator::store::Postgres;
 use crate::logic::draw::slot::Source;
 use crate::logic::error::{Error, Failure, Result};
@@ -78,7 +78,9 @@ impl Driver {
         if !self.link.is_busy() {
             match self.next_batch() {
                 Ok(batch) if batch.is_empty() => {}
-                Ok(batch) => self.link.send(&batch, clock::monotonic()).into_iter().for_each(|event| self.handle(event)),
+                Ok(batch) => {
+                    self.link.send(&batch, clock::monotonic()).into_iter().for_each(|event| self.handle(event))
+                }
                 Err(failure) => self.fail(&failure),
             }
         }
@@ -88,7 +90,8 @@ impl Driver {
 
     pub fn wait(&self) {
         let until = if self.link.is_idle() { self.member.wake_at() } else { self.link.wake_at() };
-        let pause = if self.link.is_connecting() || self.farewell.is_underway() { POLL } else { until - clock::monotonic() };
+        let pause =
+            if self.link.is_connecting() || self.farewell.is_underway() { POLL } else { until - clock::monotonic() };
         process::wait_for_work(pause.clamp(0, HEARTBEAT), self.link.socket());
     }
 
@@ -152,7 +155,11 @@ impl Driver {
                 }
             }
             let due = || if is_carrier() { shared.requests.take_due() } else { Vec::new() };
-            if effects.is_empty() && is_idle { member.next_batch(home, &at, due) } else { member.save_seat(home).map(|()| Vec::new()) }
+            if effects.is_empty() && is_idle {
+                member.next_batch(home, &at, due)
+            } else {
+                member.save_seat(home).map(|()| Vec::new())
+            }
         })?;
         self.is_loaded = true;
         if !effects.is_empty() {
@@ -165,9 +172,9 @@ impl Driver {
 
     /// What 0.2.0 has left in a file.
     fn import(&mut self) -> Result<(), Failure> {
-        let Ok(Some(file)) = folder::read(legacy::MEMORY_FILE) else { return Ok(()) };
-        self.durably(|_, _| legacy::import_memory(&file, folder::identity(), &process::server_name()))?;
-        drop(std::fs::remove_file(folder::path(legacy::MEMORY_FILE)));
+        let Ok(Some(file)) = folder::read(old_memory::FILE) else { return Ok(()) };
+        self.durably(|_, _| old_memory::import(&file, folder::identity(), &process::server_name()))?;
+        drop(std::fs::remove_file(folder::path(old_memory::FILE)));
         Ok(())
     }
 
@@ -205,7 +212,9 @@ impl Driver {
     }
 
     fn fail(&mut self, failure: &Failure) {
-        let event = self.link.close(&format!("this member cannot save what it is told: {}", failure.explain()), clock::monotonic());
+        let event = self
+            .link
+            .close(&format!("this member cannot save what it is told: {}", failure.explain()), clock::monotonic());
         self.handle(event);
     }
 
@@ -278,7 +287,10 @@ impl Driver {
 
     fn publish(&self) {
         let membership = self.member.membership();
-        if self.is_loaded && self.shared.server.mode().role == Role::Member && self.shared.link.set_membership(membership) {
+        if self.is_loaded
+            && self.shared.server.mode().role == Role::Member
+            && self.shared.link.set_membership(membership)
+        {
             self.shared.server.reroute(|key| membership.is_in_other_fleet && key.source == Source::Allocator);
             self.shared.chores.request_sweep();
         }

@@ -2,7 +2,7 @@
 
 use super::folder;
 use crate::logic::draw::mark;
-use crate::logic::fleet::history::{Evidence, History, RESTRAINT};
+use crate::logic::fleet::history::{Evidence, History, PULSE, RESTRAINT};
 use crate::logic::fleet::protocol::to_json;
 use crate::logic::time::{Lsn, Millis, Monotonic, UnixTime};
 use crate::pg::recovery::{self, AtStart};
@@ -23,8 +23,8 @@ pub struct Past {
     saved: Option<History>,
     /// On a standby: how far replay had got at the last look, when that was, and the look before it got there.
     replay: Option<(Lsn, Monotonic, Monotonic)>,
-    /// After a restart: what the standbys must have received, and how long to wait for that.
-    restraint: Option<(Lsn, Monotonic)>,
+    restrained_until: Option<Monotonic>,
+    pulsed_at: Monotonic,
     has_warned: bool,
 }
 
@@ -42,9 +42,18 @@ impl Past {
                 Some(History::default())
             }
         };
-        let mut past = Past { shared, at_start, saved, replay: None, restraint: None, has_warned: false };
-        if let Some(history) = shared.server.history().filter(|_| shared.server.has_standbys_away()) {
-            past.restrain(history);
+        let mut past = Past {
+            shared,
+            at_start,
+            saved,
+            replay: None,
+            restrained_until: None,
+            pulsed_at: clock::monotonic(),
+            has_warned: false,
+        };
+        // The last worker may have been ended alone.
+        if shared.server.is_restrained() {
+            past.restrain();
         }
         past
     }
@@ -71,33 +80,45 @@ impl Past {
             if let Some(event) = history.event.filter(|&event| Some(event) != before) {
                 pgrx::log!("idgen: this server has gone through {}", event.kind.describe());
             }
-            self.announce(history);
+            if history.is_restrained {
+                self.restrain();
+            }
         }
         if published != Some(history) {
             prepare(history);
             self.shared.server.set_history(history);
         }
-        if self
-            .restraint
-            .take_if(|&mut (position, until)| {
-                wal::standbys_at(position) >= history.standbys || clock::monotonic() > until
-            })
-            .is_some()
-        {
-            self.shared.server.set_standbys_away(false);
+        if self.restrained_until.take_if(|&mut until| clock::monotonic() > until).is_some() {
+            self.shared.server.set_restrained(false);
+        }
+        if clock::monotonic() >= self.pulsed_at + PULSE && self.is_followed() {
+            self.pulsed_at = clock::monotonic();
+            xact::commit_nothing();
         }
         Some(history)
     }
 
     pub fn is_restrained(&self) -> bool {
-        self.restraint.is_some()
+        self.restrained_until.is_some()
     }
 
-    /// Notes how many standbys will see the shutdown checkpoint, if one follows.
+    /// Tells the standbys that this server grants no more than a switchover skips. The generator must be closed.
     pub fn stop(&mut self) {
-        if let Some(history) = self.shared.server.history() {
-            let awaited = if self.is_restrained() { history.standbys } else { 0 };
-            self.save(History { standbys: wal::standbys_at(Lsn(0)).max(awaited), ..history });
+        if self.shared.server.history().is_some() && self.is_followed() {
+            self.shared.server.set_restrained(true);
+            self.stamp(true);
+        }
+    }
+
+    fn is_followed(&self) -> bool {
+        self.shared.chores.usage() == Usage::InUse && wal::has_standbys()
+    }
+
+    /// The commit tells a standby when this was.
+    fn stamp(&self, is_stop: bool) {
+        if origin::advance_mark(origin::read_mark().unwrap_or_default().next(recovery::timeline(), is_stop)).is_ok() {
+            xact::commit_nothing();
+            self.shared.wal.flush(wal::last_commit());
         }
     }
 
@@ -116,36 +137,34 @@ impl Past {
     }
 
     /// How long replay has stood still, through restarts too if that was worth saving.
-    fn quiet(&self) -> Millis {
-        let Some((position, now, arrived_after)) = self.replay else { return 0 };
+    fn quiet(&self) -> Option<Millis> {
+        let (position, now, arrived_after) = self.replay?;
         let stalled = self.saved.and_then(|saved| saved.stalled).filter(|&(at, _)| at == position);
-        (now - arrived_after).max(stalled.map_or(0, |(_, since)| clock::wall() - since))
+        Some((now - arrived_after).max(stalled.map_or(0, |(_, since)| clock::wall() - since)))
     }
 
     /// A new one. It is only saved under a lead, since otherwise a promotion's skip counts from the clock.
     fn stall(&self) -> Option<(Lsn, UnixTime)> {
-        let (position, quiet, now) = (self.replay?.0, self.quiet(), clock::wall());
+        let (position, quiet, now) = (self.replay?.0, self.quiet()?, clock::wall());
         let is_new = self.saved.and_then(|saved| saved.stalled).is_none_or(|(at, _)| at < position);
         (is_new && quiet >= STALL && origin::read_mark()?.time() > now + 2 * mark::LEAD)
             .then(|| (position, now - quiet))
     }
 
     fn evidence(&self) -> Evidence {
-        let shutdown = self.replay.and_then(|_| xact::try_transaction(|| Ok(recovery::streamed_shutdown())).ok()?);
         Evidence {
             system: recovery::system_identifier(),
             timeline: recovery::timeline(),
-            recovery: self.at_start.recovery,
+            startup: self.at_start.startup,
             label: folder::backup_label(),
             folder: folder::identity(),
             now: clock::wall(),
             last_commit: recovery::last_replayed_commit().unwrap_or(self.at_start.checkpoint_time),
             quiet: self.quiet(),
-            shutdown,
-            stopped_at: self.at_start.was_shut_down.then_some(self.at_start.checkpoint_time),
+            replayed: recovery::replayed().1,
+            reset: self.at_start.reset,
             mark: origin::read_mark(),
             failover_skip: settings::failover_skip(),
-            lease_time: settings::lease_time(),
             random: process::random(),
         }
     }
@@ -156,30 +175,20 @@ impl Past {
             history = history.confirm(clock::wall(), self.shared.server.mode().role == Role::Member);
         }
         if !history.is_unconfirmed {
-            history.own_node = self.shared.server.own_node();
+            history.own_node = self.shared.server.mode().own_node();
         }
+        history.is_restrained &= self.is_restrained();
         if let Some(event) = history.event.as_mut().filter(|_| requests.forget_lead) {
             event.resume_at = UnixTime::default();
         }
         history
     }
 
-    fn announce(&mut self, history: History) {
-        // A standby that gets this record can no longer take the last shutdown for a switchover.
-        if self.at_start.was_shut_down {
-            self.shared.wal.flush(wal::write_noop());
-        }
-        if history.restrained_until > clock::wall() {
-            self.restrain(history);
-        }
-    }
-
-    fn restrain(&mut self, history: History) {
-        let position = wal::write_noop();
-        self.shared.wal.flush(position);
-        self.restraint =
-            Some((position, clock::monotonic() + (history.restrained_until - clock::wall()).min(RESTRAINT)));
-        self.shared.server.set_standbys_away(true);
+    /// Takes the last stop back. A standby that never hears of that is covered by the wait.
+    fn restrain(&mut self) {
+        self.shared.server.set_restrained(true);
+        self.stamp(false);
+        self.restrained_until = Some(clock::monotonic() + RESTRAINT);
     }
 
     /// False if it should be on disk, and is not. A server where idgen is not in use gets no file.

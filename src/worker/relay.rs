@@ -37,7 +37,7 @@ impl Relay {
         }
         self.started_at = clock::monotonic();
         if xact::try_transaction(|| Ok(database::all().contains(&database))) == Ok(false) {
-            shared.server.set_allocator_database(None);
+            shared.server.set_home(None);
             return None;
         }
         shared.link.point_at(LABEL);
@@ -50,7 +50,8 @@ impl Relay {
 }
 
 fn served(shared: &Shared) -> Option<u32> {
-    shared.server.allocator_database().flatten().filter(|_| shared.server.mode().role != Role::Member)
+    let home = shared.server.home()??;
+    (home.is_allocator && shared.server.mode().role != Role::Member).then_some(home.database)
 }
 
 fn run() {

@@ -1,7 +1,7 @@
 //! Sends a visitor to every database, one at a time so that it takes one worker slot: at each start,
 //! when the server's allocator changes, after an upgrade or a member's restore, and for DROP EXTENSION.
 //! A database that is used brings itself up to date, so only a new allocator waits for a sweep: see
-//! `fleet::is_gathering`.
+//! `state::check_gathered`.
 
 use crate::logic::time::{Millis, Monotonic};
 use crate::pg::bgworker::DatabaseWorker;

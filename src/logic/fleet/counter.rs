@@ -140,14 +140,44 @@ impl CounterRow {
     /// before `value`: a read that races a move then pays a skip twice, and never misses it.
     pub fn to_columns(self) -> [i64; CounterRow::COLUMNS] {
         let CounterRow { incarnation, tenure, value, cut, floor, size, spent, ceiling, offered, .. } = self;
-        let (Skips { lost, switchovers, recoveries }, moved, flag) = (self.paid, self.moved.0 as i64, self.is_for_sequence.into());
-        [incarnation, tenure, lost, switchovers, value, cut, floor, size, spent, 0, moved, flag, recoveries, ceiling, offered]
+        let (Skips { lost, switchovers, recoveries }, moved, flag) =
+            (self.paid, self.moved.0 as i64, self.is_for_sequence.into());
+        [
+            incarnation,
+            tenure,
+            lost,
+            switchovers,
+            value,
+            cut,
+            floor,
+            size,
+            spent,
+            0,
+            moved,
+            flag,
+            recoveries,
+            ceiling,
+            offered,
+        ]
     }
 
     pub fn from_columns(columns: [i64; CounterRow::COLUMNS]) -> CounterRow {
         let [incarnation, tenure, lost, switchovers, value, cut, floor, size, spent, _, rest @ ..] = columns;
         let [moved, flag, recoveries, ceiling, offered] = rest;
         let (paid, moved, is_for_sequence) = (Skips { lost, switchovers, recoveries }, Lsn(moved as u64), flag != 0);
-        CounterRow { incarnation, tenure, paid, value, cut, floor, size, spent, moved, is_for_sequence, ceiling, offered }
+        CounterRow {
+            incarnation,
+            tenure,
+            paid,
+            value,
+            cut,
+            floor,
+            size,
+            spent,
+            moved,
+            is_for_sequence,
+            ceiling,
+            offered,
+        }
     }
 }

@@ -166,7 +166,10 @@ impl History {
     /// For once it is known that this base backup's source issues nothing. Unless it `is_member`, it
     /// takes over that one's number.
     pub fn confirm(mut self, now: UnixTime, is_member: bool) -> History {
-        if self.is_unconfirmed && !is_member && let Some(event) = &mut self.event {
+        if self.is_unconfirmed
+            && !is_member
+            && let Some(event) = &mut self.event
+        {
             event.resume_at = event.resume_at.max(now) + Millis::from(RESTORE_SKIP) * 1000;
         }
         self.is_unconfirmed = false;
@@ -175,7 +178,14 @@ impl History {
 
     /// A standby issues nothing, and whatever it was copied from, its promotion will be an event.
     pub fn follow(self, system: i64, timeline: u32) -> History {
-        History { system: Some(system), timeline, is_standby: true, is_unconfirmed: false, is_restrained: false, ..self }
+        History {
+            system: Some(system),
+            timeline,
+            is_standby: true,
+            is_unconfirmed: false,
+            is_restrained: false,
+            ..self
+        }
     }
 }
 

@@ -300,7 +300,8 @@ impl Registrar {
     }
 
     fn free(&self, known: &BTreeMap<u32, &Entry>) -> impl Iterator<Item = u32> {
-        let is_free = move |node: &u32| self.own != Some(*node) && known.get(node).is_none_or(|entry| self.is_free(entry));
+        let is_free =
+            move |node: &u32| self.own != Some(*node) && known.get(node).is_none_or(|entry| self.is_free(entry));
         (1..=self.layout.max_node()).filter(is_free)
     }
 }

@@ -38,7 +38,7 @@ pub struct Situation {
 /// What the routes of a server's databases depend on.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Membership {
-    /// None until the member has handed its own tags over.
+    /// None until the member has joined it.
     pub fleet: Option<FleetId>,
     pub former_fleet: Option<FleetId>,
     pub is_in_other_fleet: bool,
@@ -61,7 +61,9 @@ pub enum Effect<C> {
     OtherFleet,
     /// The server is its own allocator.
     Itself,
-    Welcomed { waiting: Option<Failure> },
+    Welcomed {
+        waiting: Option<Failure>,
+    },
     Trouble(Failure),
     HangUp(String),
 }
@@ -98,7 +100,6 @@ pub struct Member<C> {
     /// A round of learning that is under way, when it began, and the list that it has brought.
     round: Option<(Cursor, Vec<Fact>)>,
     round_began: Monotonic,
-    own: Option<Lease>,
     news_heeded: u64,
     in_flight: Vec<(Option<C>, Request)>,
     hello_at: Monotonic,
@@ -110,14 +111,14 @@ pub struct Member<C> {
 }
 
 impl<C> Member<C> {
-    pub fn new(start: Uuid, name: String, pin: Option<u32>, holder: Uuid) -> Self {
+    pub fn new(start: Uuid, name: String, pin: Option<u32>, holder: Uuid, lease: Option<Lease>) -> Self {
         let (never, seat) = (Monotonic::default(), Seat { member: holder, ..Seat::default() });
         Member {
             start,
             name,
             pin,
             holder,
-            lease: None,
+            lease,
             record: Record::default(),
             seat,
             stored_seat: seat,
@@ -127,7 +128,6 @@ impl<C> Member<C> {
             reporting: None,
             round: None,
             round_began: never,
-            own: None,
             news_heeded: 0,
             in_flight: Vec::new(),
             hello_at: never,
@@ -139,13 +139,15 @@ impl<C> Member<C> {
     }
 
     pub fn membership(&self) -> Membership {
-        let fleet = self.fleet().filter(|&fleet| self.record.has_joined(fleet));
+        let fleet = self.fleet().filter(|_| self.record.standing == Standing::Joined && !self.record.is_foreign);
         Membership { fleet, former_fleet: self.record.former_fleet, is_in_other_fleet: self.is_in_other_fleet }
     }
 
     /// The allocator has all that this member knows.
     pub fn is_in_step(&self) -> bool {
-        self.welcome.as_ref().is_some_and(|welcome| !welcome.wants_report && self.record.has_joined(welcome.fleet))
+        self.welcome
+            .as_ref()
+            .is_some_and(|welcome| !welcome.wants_report && self.membership().fleet == Some(welcome.fleet))
     }
 
     /// When `next_batch` will have something to send even if no caller asks.
@@ -185,9 +187,16 @@ impl<C> Member<C> {
     }
 
     /// The reply to a request that needs no allocator, and what else follows from it.
-    pub fn answer(&mut self, home: Option<&impl Store>, request: &Request, effects: &mut Vec<Effect<C>>) -> Result<Option<Reply>> {
+    pub fn answer(
+        &mut self,
+        home: Option<&impl Store>,
+        request: &Request,
+        effects: &mut Vec<Effect<C>>,
+    ) -> Result<Option<Reply>> {
         Ok(match (request, home) {
-            (Request::Key { name }, Some(home)) if self.record.has_fleet() => home.shared_key(name, self.record.fleet)?.map(Reply::Key),
+            (Request::Key { name }, Some(home)) if self.record.has_fleet() => {
+                home.shared_key(name, self.record.fleet)?.map(Reply::Key)
+            }
             (Request::ChangeFleet, _) if self.is_in_other_fleet => {
                 // The old fleet's lease means nothing in the new.
                 (self.is_in_other_fleet, self.lease, self.hello_at) = (false, None, Monotonic::default());
@@ -203,7 +212,12 @@ impl<C> Member<C> {
     }
 
     /// Empty if there is nothing to send. `due` takes the callers' requests out of their queue.
-    pub fn next_batch(&mut self, home: Option<&impl Store>, at: &Situation, due: impl FnOnce() -> Vec<(C, Request)>) -> Result<Vec<Letter>> {
+    pub fn next_batch(
+        &mut self,
+        home: Option<&impl Store>,
+        at: &Situation,
+        due: impl FnOnce() -> Vec<(C, Request)>,
+    ) -> Result<Vec<Letter>> {
         let mut work = Vec::new();
         if let Some(is_waiting) = self.welcome.as_ref().map(|welcome| welcome.waiting.is_some()) {
             if let Some(claim) = self.claim(at) {
@@ -219,6 +233,11 @@ impl<C> Member<C> {
             return Ok(Vec::new());
         }
         self.hello_at = at.now + HEARTBEAT;
+        let own = home
+            .filter(|_| self.seat.saved.is_some())
+            .map(|home| home.lease_of(Holder::Allocator))
+            .transpose()?
+            .flatten();
         let hello = Hello {
             start: self.start,
             name: self.name.clone(),
@@ -226,14 +245,19 @@ impl<C> Member<C> {
             is_standby: at.is_standby,
             is_related: self.seat.predecessor.is_some(),
             saved: self.seat.saved,
-            own: self.own,
+            own: own.map(|entry| entry.lease),
         };
         self.in_flight = [(None, Request::Hello(hello))].into_iter().chain(work).collect();
         Ok(self.in_flight.iter().map(|(_, request)| self.letter(request.clone())).collect())
     }
 
     /// If this or what must follow it fails, the batch counts as lost.
-    pub fn on_replies(&mut self, home: Option<&impl Store>, replies: Vec<Reply>, at: &Situation) -> Result<Vec<Effect<C>>>
+    pub fn on_replies(
+        &mut self,
+        home: Option<&impl Store>,
+        replies: Vec<Reply>,
+        at: &Situation,
+    ) -> Result<Vec<Effect<C>>>
     where
         C: Copy,
     {
@@ -263,19 +287,27 @@ impl<C> Member<C> {
     pub fn save_seat(&mut self, home: Option<&impl Store>) -> Result<()> {
         if let Some(home) = home.filter(|_| self.seat != self.stored_seat) {
             self.seat = home.change_seat(|stored| {
-                if stored == self.stored_seat { self.seat } else { Seat { term: self.seat.term, receipt: self.seat.receipt, ..stored } }
+                if stored == self.stored_seat {
+                    self.seat
+                } else {
+                    Seat { term: self.seat.term, receipt: self.seat.receipt, ..stored }
+                }
             })?;
         }
         self.stored_seat = self.seat;
-        self.in_flight.clear();
         Ok(())
+    }
+
+    /// Once the replies and the seat are durable.
+    pub fn finish_batch(&mut self) {
+        self.in_flight.clear();
     }
 
     /// Whatever the lost batch was granted is a gap. Returns the callers' requests, which may or may
     /// not have been carried out.
     pub fn on_lost_connection(&mut self) -> Vec<(C, Request)> {
         (self.welcome, self.hello_at, self.seat) = (None, Monotonic::default(), self.stored_seat);
-        (self.reporting, self.round, self.own) = (None, None, None);
+        (self.reporting, self.round, self.page_at) = (None, None, Monotonic::default());
         let lost = std::mem::take(&mut self.in_flight).into_iter();
         lost.filter_map(|(caller, request)| Some((caller?, request))).collect()
     }
@@ -309,7 +341,9 @@ impl<C> Member<C> {
     /// Renews once a tenth of the lease is used, or sooner if IDs that run ahead are near its end.
     fn claim(&mut self, at: &Situation) -> Option<Claim> {
         // Its first lease would take the place of a row that it has yet to report.
-        let Some((layout, reached)) = at.generator.filter(|_| !at.is_standby && (self.lease.is_some() || self.is_in_step())) else {
+        let Some((layout, reached)) =
+            at.generator.filter(|_| !at.is_standby && (self.lease.is_some() || self.is_in_step()))
+        else {
             self.renew_at = at.now + HEARTBEAT;
             return None;
         };
@@ -324,14 +358,17 @@ impl<C> Member<C> {
 
     fn page(&mut self, home: Option<&impl Store>, at: &Situation) -> Result<Option<Request>> {
         let Some(welcome) = self.welcome.clone() else { return Ok(None) };
-        let is_report_due = !self.is_in_step() && self.reporting.is_none();
-        if at.now < self.page_at && (at.is_standby || !is_report_due) {
+        if at.now < self.page_at {
             return Ok(None);
         }
         // If this is lost or put off, it is sent again after a pause.
         self.page_at = at.now + RETRY;
-        if !at.is_standby && !self.is_in_step() {
-            return self.report(home, welcome.fleet).map(Some);
+        if !at.is_standby && (welcome.wants_report || !self.record.has_joined(welcome.fleet)) {
+            // Rows that an open transaction is adding would be missing from the report.
+            if self.reporting.is_some() || !home.map_or(Ok(false), |home| home.has_other_writers())? {
+                return self.report(home, welcome.fleet).map(Some);
+            }
+            return Ok(None);
         }
         if at.is_standby || home.is_none() || !welcome.has_facts {
             self.page_at = at.now + HEARTBEAT;
@@ -347,12 +384,10 @@ impl<C> Member<C> {
     /// The same page until it is taken.
     fn report(&mut self, home: Option<&impl Store>, fleet: FleetId) -> Result<Request> {
         if self.reporting.is_none() {
-            if let Some(home) = home {
-                home.outlast_writers()?;
-                // Only a member's copy of the list and the leases is of any use to an allocator.
-                if self.record.standing != Standing::Joined && self.record.fleet == fleet {
-                    home.forget_fleet()?;
-                }
+            // Only a member's copy of the list and the leases is of any use to an allocator.
+            if let Some(home) = home.filter(|_| self.record.standing != Standing::Joined && self.record.fleet == fleet)
+            {
+                home.forget_fleet()?;
             }
             // Its own counters are durably stale before the allocator hears of them.
             if !self.record.has_joined(fleet) {
@@ -365,7 +400,9 @@ impl<C> Member<C> {
             (facts, reporting.next) = memory::read(home, &self.record, &reporting.page)?;
         }
         for fact in &mut facts {
-            if let Fact::Key(name, _) = fact && !reporting.has_secrets {
+            if let Fact::Key(name, _) = fact
+                && !reporting.has_secrets
+            {
                 *fact = Fact::KeyName(name.clone());
             }
         }
@@ -373,7 +410,14 @@ impl<C> Member<C> {
         Ok(Request::Report(Report { era, predecessor, is_foreign, facts, is_last: reporting.next.is_none() }))
     }
 
-    fn on_own_reply(&mut self, home: Option<&impl Store>, request: Request, reply: Reply, at: &Situation, effects: &mut Vec<Effect<C>>) -> Result<()> {
+    fn on_own_reply(
+        &mut self,
+        home: Option<&impl Store>,
+        request: Request,
+        reply: Reply,
+        at: &Situation,
+        effects: &mut Vec<Effect<C>>,
+    ) -> Result<()> {
         // Counted from the reply, so that over a slow link a claim that is refused leaves room for other work.
         if matches!(request, Request::Lease(_)) {
             (self.claimed_at, self.renew_at) = (at.now, at.now + RETRY);
@@ -389,8 +433,9 @@ impl<C> Member<C> {
                 effects.push(Effect::OtherFleet);
             }
             (_, Reply::Copied) => {
-                self.seat = self.seat.succeed(true, home.map_or(Uuid::from_u128(self.seat.member.as_u128() + 1), fresh_id));
-                (self.welcome, self.reporting, self.round, self.own, self.hello_at) = (None, None, None, None, at.now);
+                self.seat =
+                    self.seat.succeed(true, home.map_or(Uuid::from_u128(self.seat.member.as_u128() + 1), fresh_id));
+                (self.welcome, self.reporting, self.round, self.hello_at) = (None, None, None, at.now);
             }
             (_, Reply::SendSecrets) => {
                 self.reporting.iter_mut().for_each(|reporting| reporting.has_secrets = true);
@@ -398,10 +443,19 @@ impl<C> Member<C> {
             }
             (_, Reply::Lease(lease)) => self.on_lease(home, lease, at, effects)?,
             (_, Reply::Facts(facts)) => self.on_facts(home, facts, at, effects)?,
-            (_, Reply::NoNews(pause)) => self.page_at = at.now + pause.max(1),
-            (Request::Hello(_), Reply::Later(failure)) if failure.is_lock_timeout() => self.hello_at = at.now + LEAST_RENEWAL,
-            (Request::Hello(_), Reply::Failed(failure) | Reply::Later(failure)) => effects.push(Effect::HangUp(failure.explain())),
-            (Request::Lease(_), Reply::Failed(failure)) if failure.sqlstate != QUERY_CANCELED => effects.push(Effect::LeaseRefused(failure)),
+            (_, Reply::NoNews(pause)) => {
+                self.page_at = at.now + pause.max(1);
+                self.hello_at = self.page_at.min(at.now + HEARTBEAT);
+            }
+            (Request::Hello(_), Reply::Later(failure)) if failure.is_lock_timeout() => {
+                self.hello_at = at.now + LEAST_RENEWAL
+            }
+            (Request::Hello(_), Reply::Failed(failure) | Reply::Later(failure)) => {
+                effects.push(Effect::HangUp(failure.explain()))
+            }
+            (Request::Lease(_), Reply::Failed(failure)) if failure.sqlstate != QUERY_CANCELED => {
+                effects.push(Effect::LeaseRefused(failure))
+            }
             (_, Reply::Failed(failure) | Reply::Later(failure)) => effects.push(Effect::Trouble(failure)),
             (Request::Report(_), _) => self.on_reported(home, at)?,
             _ => {}
@@ -421,13 +475,17 @@ impl<C> Member<C> {
         if !at.is_standby {
             self.seat.term = welcome.term;
             if welcome.wants_report {
-                (self.seat.saved, self.own) = (None, None);
+                self.seat.saved = None;
             } else if self.record.has_joined(welcome.fleet) {
                 self.seat.era = welcome.era;
             }
         }
         let has_new_facts = welcome.has_facts && before.as_ref().is_some_and(|before| !before.has_facts);
-        if has_new_facts || welcome.urgent_news != self.news_heeded && self.round.is_none() && !welcome.wants_report {
+        let is_report_new = welcome.wants_report && self.welcome.as_ref().is_none_or(|last| !last.wants_report);
+        if has_new_facts
+            || is_report_new
+            || welcome.urgent_news != self.news_heeded && self.round.is_none() && !welcome.wants_report
+        {
             self.page_at = at.now;
         }
         // Most waits are over in a moment, so look again soon, and less often as one drags on.
@@ -441,13 +499,30 @@ impl<C> Member<C> {
         (self.welcome, self.is_in_other_fleet) = (Some(welcome), false);
     }
 
-    fn on_lease(&mut self, home: Option<&impl Store>, granted: Lease, at: &Situation, effects: &mut Vec<Effect<C>>) -> Result<()> {
+    fn on_lease(
+        &mut self,
+        home: Option<&impl Store>,
+        granted: Lease,
+        at: &Situation,
+        effects: &mut Vec<Effect<C>>,
+    ) -> Result<()> {
         let left = (granted.until - at.clock).clamp(0, at.lease_time);
         // Renewing is how the holder of a pin shows that it is alive.
-        self.renew_at = at.now + (left / 10).clamp(LEAST_RENEWAL, if self.pin.is_some() { HEARTBEAT } else { Millis::MAX });
-        let until = self.lease.filter(|held| held.is_same(granted)).map_or(granted.until, |held| held.until.max(granted.until));
+        self.renew_at =
+            at.now + (left / 10).clamp(LEAST_RENEWAL, if self.pin.is_some() { HEARTBEAT } else { Millis::MAX });
+        let until =
+            self.lease.filter(|held| held.is_same(granted)).map_or(granted.until, |held| held.until.max(granted.until));
         let (lease, holder) = (Lease { until, ..granted }, Holder::Member(self.holder));
-        self.save(home, &Fact::Lease(Entry { lease, holder, name: self.name.clone(), pinned: self.pin.is_some(), renewed: at.clock }))?;
+        self.save(
+            home,
+            &Fact::Lease(Entry {
+                lease,
+                holder,
+                name: self.name.clone(),
+                pinned: self.pin.is_some(),
+                renewed: at.clock,
+            }),
+        )?;
         self.lease = Some(lease);
         effects.push(Effect::Lease(self.lease));
         Ok(())
@@ -467,18 +542,23 @@ impl<C> Member<C> {
         }
         // Whether it was taken as whole, the next hello will say.
         (self.welcome, self.renew_at, self.seat.saved) = (None, at.now, None);
-        self.change_record(home, |record| {
-            if record.unshared == reporting.unshared {
-                (record.unshared, record.is_foreign) = (0, false);
-            }
-        })
+        self.change_record(home, |record| record.note_handed_over(reporting.unshared))
     }
 
-    fn on_facts(&mut self, home: Option<&impl Store>, Facts { facts, next, pause }: Facts, at: &Situation, effects: &mut Vec<Effect<C>>) -> Result<()> {
+    fn on_facts(
+        &mut self,
+        home: Option<&impl Store>,
+        Facts { facts, next, pause }: Facts,
+        at: &Situation,
+        effects: &mut Vec<Effect<C>>,
+    ) -> Result<()> {
         let Some(home) = home else { return Ok(()) };
         let mut list = self.round.take().map_or_else(Vec::new, |(_, list)| list);
         for fact in facts {
-            if let Fact::Tag(tag, TagFact { cut, .. }) = &fact && *cut > 0 && home.counter(tag)?.is_none_or(|row| row.cut < *cut) {
+            if let Fact::Tag(tag, TagFact { cut, .. }) = &fact
+                && *cut > 0
+                && home.counter(tag)?.is_none_or(|row| row.cut < *cut)
+            {
                 effects.push(Effect::Cut(clip(tag), *cut));
             }
             if matches!(fact, Fact::Member(_)) { list.push(fact) } else { memory::save(home, &self.record, &fact)? }
@@ -490,7 +570,6 @@ impl<C> Member<C> {
         // Last, since it may say that the one member which knew some ceiling is off the list.
         list.iter().try_for_each(|fact| memory::save(home, &self.record, fact))?;
         (self.seat.saved, self.seat.predecessor) = (next.since, None);
-        self.own = home.lease_of(Holder::Allocator)?.map(|entry| entry.lease);
         // However many tags there are, learning takes at most a tenth of the time, unless it is urgent.
         let pause = if pause > 0 { pause.max(10 * (at.now - self.round_began)) } else { 0 };
         (self.page_at, self.hello_at) = (at.now + pause, at.now);
@@ -500,11 +579,14 @@ impl<C> Member<C> {
     /// Saves what a caller was granted or has made, without waiting to learn of it.
     fn save_answer(&mut self, home: Option<&impl Store>, request: &Request, reply: Reply) -> Result<Reply> {
         let fact = match (request, &reply) {
-            (Request::Grant(Grant { tag, .. }), &Reply::Block { block, steps, ceiling }) => {
-                Fact::Tag(tag.to_string(), TagFact { highest: block.last, ceiling, steps: Some(steps), ..TagFact::default() })
-            }
+            (Request::Grant(Grant { tag, .. }), &Reply::Block { block, steps, ceiling }) => Fact::Tag(
+                tag.to_string(),
+                TagFact { highest: block.last, ceiling, steps: Some(steps), ..TagFact::default() },
+            ),
             (Request::CreateKey { name, key, .. }, Reply::Done(true)) | (Request::Key { name }, Reply::Key(key)) => {
-                if let Some(home) = home && home.key(name)?.is_some_and(|own| own != *key) {
+                if let Some(home) = home
+                    && home.key(name)?.is_some_and(|own| own != *key)
+                {
                     return Ok(Reply::Failed(Error::KeyConflict(name.to_string()).into()));
                 }
                 Fact::Key(name.to_string(), key.clone())
@@ -521,5 +603,6 @@ impl<C> Member<C> {
 }
 
 fn fresh_id(home: &impl Store) -> Uuid {
-    uuid::Builder::from_random_bytes(Uuid::from_u64_pair(home.random() as u64, home.random() as u64).into_bytes()).into_uuid()
+    uuid::Builder::from_random_bytes(Uuid::from_u64_pair(home.random() as u64, home.random() as u64).into_bytes())
+        .into_uuid()
 }

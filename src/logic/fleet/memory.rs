@@ -55,11 +55,20 @@ pub fn save_use(store: &impl Store, name: &str, highest: i64) -> Result<()> {
     edit_row(store, &store.record()?, name, None, |row| row.value = row.value.max(highest)).map(drop)
 }
 
-fn edit_row<S: Store>(store: &S, record: &Record, name: &str, steps: Option<Steps>, edit: impl FnOnce(&mut CounterRow)) -> Result<S::Lock> {
+fn edit_row<S: Store>(
+    store: &S,
+    record: &Record,
+    name: &str,
+    steps: Option<Steps>,
+    edit: impl FnOnce(&mut CounterRow),
+) -> Result<S::Lock> {
     let (mut lock, stored, _) = loop {
         match store.lock_counter(name)? {
             Some(locked) => break locked,
-            None => store.supply_counter(name, CounterRow { tenure: REMEMBERED, ..CounterRow::new(0, record, store.random()) })?,
+            None => store.supply_counter(
+                name,
+                CounterRow { tenure: REMEMBERED, ..CounterRow::new(0, record, store.random()) },
+            )?,
         }
     };
     let mut row = CounterRow { tenure: REMEMBERED, ..steps.map_or(stored, |steps| stored.settled(steps, record)) };

@@ -44,28 +44,56 @@ pub enum Request {
     /// What has changed at the allocator, for the member to save.
     Learn(Cursor),
     /// To the allocator that a member has left for a copy of it, whose term it shows.
-    Farewell { holder: Uuid, fleet: FleetId },
+    Farewell {
+        holder: Uuid,
+        fleet: FleetId,
+    },
     Lease(Claim),
-    Release { holder: Uuid, reached: UnixTime },
+    Release {
+        holder: Uuid,
+        reached: UnixTime,
+    },
     Grant(Grant),
-    Describe { tag: Name },
-    Create { tag: Name, start: i64, steps: Steps, if_not_exists: bool, is_for_sequence: bool },
-    Alter { tag: Name, step: Option<i64>, max_step: Option<i64> },
+    Describe {
+        tag: Name,
+    },
+    Create {
+        tag: Name,
+        start: i64,
+        steps: Steps,
+        if_not_exists: bool,
+        is_for_sequence: bool,
+    },
+    Alter {
+        tag: Name,
+        step: Option<i64>,
+        max_step: Option<i64>,
+    },
     Advance {
         tag: Name,
         past: i64,
         /// The asker vouches that no value above `past` was used anywhere, which a stale tag needs.
         may_revive: bool,
     },
-    Drop { tag: Name },
-    CreateKey { name: Name, key: OpaqueKey, if_not_exists: bool },
-    Key { name: Name },
+    Drop {
+        tag: Name,
+    },
+    CreateKey {
+        name: Name,
+        key: OpaqueKey,
+        if_not_exists: bool,
+    },
+    Key {
+        name: Name,
+    },
     /// The tags and keys of a database that is joining beside its server's home.
     HandOver(Vec<Fact>),
     /// The fleet that the allocator serves, for another database on its server.
     Fleet,
     /// The node number that the allocator's own server may issue under, and up to when.
-    OwnNode,
+    OwnNode {
+        next: UnixTime,
+    },
     /// How many servers besides the asker's may be drawing on the fleet's tags.
     OtherWriters,
     /// Answered by the member itself.
@@ -87,7 +115,11 @@ pub enum Reply {
     NoNews(Millis),
     Fleet(FleetId),
     Lease(Lease),
-    Block { block: Block, steps: Steps, ceiling: i64 },
+    Block {
+        block: Block,
+        steps: Steps,
+        ceiling: i64,
+    },
     Tag {
         #[serde(flatten)]
         steps: Steps,
@@ -101,7 +133,10 @@ pub enum Reply {
     /// Carried out. False: there was nothing to change.
     Done(bool),
     /// The member decides whether its caller may be shown `similar`.
-    UnknownTag { tag: String, similar: Option<String> },
+    UnknownTag {
+        tag: String,
+        similar: Option<String>,
+    },
     /// Nothing was done, for a cause that can end by itself.
     Later(Failure),
     Failed(Failure),
@@ -234,7 +269,9 @@ impl Request {
     pub fn is_repeatable(&self) -> bool {
         !matches!(
             self,
-            Request::Create { if_not_exists: false, .. } | Request::Drop { .. } | Request::CreateKey { if_not_exists: false, .. }
+            Request::Create { if_not_exists: false, .. }
+                | Request::Drop { .. }
+                | Request::CreateKey { if_not_exists: false, .. }
         )
     }
 }

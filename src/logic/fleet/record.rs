@@ -273,9 +273,16 @@ impl Record {
     /// From here on the database's own counters grant nothing.
     pub fn join(&mut self, fleet: FleetId) {
         self.is_foreign |= self.has_fleet() && self.fleet != fleet;
+        self.unshared += i64::from(self.standing != Standing::Joined || self.fleet != fleet);
         (self.fleet, self.standing, self.recovery, self.is_copy) = (fleet, Standing::Joined, Recovery::None, false);
         self.tenure += 1;
-        self.unshared += 1;
+    }
+
+    /// The allocator has the rows that the database had at the count `unshared`.
+    pub fn note_handed_over(&mut self, unshared: i64) {
+        if self.unshared == unshared {
+            (self.unshared, self.is_foreign) = (0, false);
+        }
     }
 
     /// Takes in the record of a dump or of a publisher. Whichever of the two is more cautious stands.
@@ -358,7 +365,13 @@ impl Record {
         let [own_from, own_until, former_fleet, is_foreign, is_unconfirmed, is_copy] = rest;
         let own_ceiling = Lease { node: own_pin as u32, from: UnixTime(own_from), until: UnixTime(own_until) };
         Record {
-            lineage: Lineage { system, database: database as u32, timeline: timeline as u32, event, is_unconfirmed: is_unconfirmed != 0 },
+            lineage: Lineage {
+                system,
+                database: database as u32,
+                timeline: timeline as u32,
+                event,
+                is_unconfirmed: is_unconfirmed != 0,
+            },
             skips: Skips { lost, switchovers, recoveries },
             layout: (layout != 0).then(|| Layout::from_stored(layout)),
             mark: Stamped(mark as u64),
@@ -378,7 +391,9 @@ impl Record {
             recovered: Term(recovered),
             recovery: match recovery {
                 0 => Recovery::None,
-                1 => Recovery::Collecting(Loss { silence, is_certain: is_certain != 0, lacks_report: lacks_report != 0 }),
+                1 => {
+                    Recovery::Collecting(Loss { silence, is_certain: is_certain != 0, lacks_report: lacks_report != 0 })
+                }
                 _ => Recovery::Announcing,
             },
             own_node: own_node.try_into().ok(),

@@ -63,7 +63,9 @@ impl Seat {
     pub fn succeed(self, has_stopped: bool, fresh_id: Uuid) -> Seat {
         let predecessor = match self.predecessor {
             // No allocator has had its report, so only the one before it can be waited for.
-            Some(earlier) if self.receipt == 0 => Some(Predecessor { has_stopped: has_stopped && earlier.has_stopped, ..earlier }),
+            Some(earlier) if self.receipt == 0 => {
+                Some(Predecessor { has_stopped: has_stopped && earlier.has_stopped, ..earlier })
+            }
             _ if self.member.is_nil() => None,
             _ => Some(Predecessor { id: self.member, has_stopped }),
         };
@@ -75,7 +77,8 @@ impl Seat {
         if self.member.is_nil() {
             return Seat { place: Place { address: restored.place.address, ..Place::default() }, ..restored };
         }
-        let predecessor = Predecessor { id: restored.member, has_stopped: restored.place.address == self.place.address };
+        let predecessor =
+            Predecessor { id: restored.member, has_stopped: restored.place.address == self.place.address };
         Seat { predecessor: Some(predecessor), era: self.era.min(restored.era), saved: None, ..self }
     }
 
@@ -112,7 +115,8 @@ impl Seat {
         let [term, era, receipt, saved_era, position, transaction, revision, start, news, activity] = rest;
         let id = |high: i64, low: i64| Uuid::from_u64_pair(high as u64, low as u64);
         let predecessor = Predecessor { id: id(before_high, before_low), has_stopped: has_stopped != 0 };
-        let (position, transaction, news, activity) = (Lsn(position as u64), transaction as u32, news as u64, activity as u64);
+        let (position, transaction, news, activity) =
+            (Lsn(position as u64), transaction as u32, news as u64, activity as u64);
         let saved = Horizon { era: Term(saved_era), position, transaction, revision, start, news, activity };
         Seat {
             member: id(high, low),

@@ -7,10 +7,10 @@
 //! A scope has a row too, made at its first use and outside the caller's transaction. Its tag's row
 //! is locked first and for as long, so no scope is made or moved while the tag is being dropped.
 
+use super::roster;
 use crate::logic::draw::block::{Block, MAX_STEP, Steps};
 use crate::logic::draw::slot::SlotKey;
 use crate::logic::error::{Error, Result};
-use super::roster;
 use crate::logic::fleet::counter::CounterRow;
 use crate::logic::fleet::record::Recovery;
 use crate::logic::fleet::record::{Record, Standing};
@@ -175,7 +175,8 @@ impl<'a, S: Store> Counter<'a, S> {
             self.save();
         }
         if self.row.ceiling < self.row.offered {
-            let is_told = |position| self.row.moved < position && self.told.is_some_and(|told| told.offered == self.row.offered);
+            let is_told =
+                |position| self.row.moved < position && self.told.is_some_and(|told| told.offered == self.row.offered);
             if roster::saved_until(self.store, &self.record)?.is_none_or(is_told) {
                 self.row.ceiling = self.row.offered;
             }

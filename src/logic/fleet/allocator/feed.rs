@@ -19,7 +19,8 @@ pub fn learn(store: &impl Store, cursor: Cursor) -> Result<Reply> {
         return Err(Error::LISTENING);
     }
     let since = cursor.since.filter(|since| since.era == record.era);
-    let pause = if store.are_ceilings_wanted() { 0 } else { (PAUSE_FOR_EACH_MEMBER * store.count_listed()?).max(LEAST_PAUSE) };
+    let pause =
+        if store.are_ceilings_wanted() { 0 } else { (PAUSE_FOR_EACH_MEMBER * store.count_listed()?).max(LEAST_PAUSE) };
     let mut facts = Vec::new();
     let (began, page) = match cursor.round.filter(|(began, _)| began.era == record.era) {
         Some(round) => round,
@@ -49,6 +50,10 @@ pub fn learn(store: &impl Store, cursor: Cursor) -> Result<Reply> {
         // Any activity is worth a receipt, since that is how a rollback of it would be noticed.
         return Ok(Reply::NoNews(pause));
     }
-    let next = if is_last { Cursor { since: Some(began), round: None } } else { Cursor { since, round: Some((began, page.saturating_add(1))) } };
+    let next = if is_last {
+        Cursor { since: Some(began), round: None }
+    } else {
+        Cursor { since, round: Some((began, page.saturating_add(1))) }
+    };
     Ok(Reply::Facts(Facts { facts, next, pause }))
 }

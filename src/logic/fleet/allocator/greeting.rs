@@ -23,7 +23,8 @@ pub fn greet(store: &impl Store, from: Sender, hello: &Hello) -> Result<Reply> {
         return Err(Error::NotAllocator(Elsewhere::Server));
     }
     // Members that came while its dump was being restored have drawn nothing yet.
-    let fleet = hello.fleet.filter(|&fleet| record.standing != Standing::Allocator || Some(fleet) != record.former_fleet);
+    let fleet =
+        hello.fleet.filter(|&fleet| record.standing != Standing::Allocator || Some(fleet) != record.former_fleet);
     match fleet {
         Some(fleet) if !record.may_serve(fleet) => return Ok(Reply::OtherFleet),
         None if record.standing == Standing::Joined => return Err(Error::LeftFleet),
@@ -64,7 +65,9 @@ fn become_allocator(store: &impl Store, fleet: Option<FleetId>, term: Term) -> R
         store.change_record(|record| record.serve(fleet, term, store.random() as u32))?;
     }
     // A member that takes over from its allocator has its own name on the list that it has saved.
-    if record.standing == Standing::Joined && let Some(itself) = store.listing(store.seat()?.member)? {
+    if record.standing == Standing::Joined
+        && let Some(itself) = store.listing(store.seat()?.member)?
+    {
         roster::remove(store, &store.record()?, &itself)?;
     }
     Ok(())
@@ -85,7 +88,8 @@ fn meet(store: &impl Store, from: Sender, hello: &Hello) -> Result<Option<Listin
                 state::begin_recovery(store, &hello.name)?;
                 record = store.record()?;
             }
-            (listing.contact.shown, listing.contact.sent, listing.contact.reported) = (from.receipt, from.receipt, None);
+            (listing.contact.shown, listing.contact.sent, listing.contact.reported) =
+                (from.receipt, from.receipt, None);
         }
     }
     store.note_greeting();
@@ -125,8 +129,11 @@ fn meet(store: &impl Store, from: Sender, hello: &Hello) -> Result<Option<Listin
 /// A member has moved to a copy of this allocator, which will never hear of what is granted here
 /// after the last one has gone.
 pub fn farewell(store: &impl Store, from: Sender, holder: Uuid, fleet: FleetId) -> Result<()> {
-    let is_left = store.peek_record()?.is_some_and(|record| record.fleet == fleet && record.term.is_overtaken_by(from.term));
-    let Some(listing) = store.listing(from.member)?.filter(|listing| is_left && listing.member.is_listed) else { return Ok(()) };
+    let is_left =
+        store.peek_record()?.is_some_and(|record| record.fleet == fleet && record.term.is_overtaken_by(from.term));
+    let Some(listing) = store.listing(from.member)?.filter(|listing| is_left && listing.member.is_listed) else {
+        return Ok(());
+    };
     store.save_listing(&Listing { has_moved: true, ..listing })?;
     // The copy renews its number now.
     match store.lease_of(Holder::Member(holder))? {

@@ -49,7 +49,13 @@ pub fn unpin(store: &impl Store, node: u32) -> Result<bool> {
 }
 
 /// Takes in the leases that a member has saved. `is_doubted`: any of them may have been forgotten.
-pub fn put_back(store: &impl Store, record: &Record, remembered: &[&Entry], is_foreign: bool, is_doubted: bool) -> Result<()> {
+pub fn put_back(
+    store: &impl Store,
+    record: &Record,
+    remembered: &[&Entry],
+    is_foreign: bool,
+    is_doubted: bool,
+) -> Result<()> {
     let changes = |registrar: Registrar| -> Result<Vec<Entry>> {
         let known = store.leases(None)?;
         let known = lease::by_node(&known);
@@ -88,7 +94,13 @@ pub fn lock(store: &impl Store, record: &Record) -> Result<Registrar> {
             let own = all.iter().filter(|entry| entry.holder == Holder::Allocator);
             save(store, &own.map(|entry| Entry { holder: Holder::Nobody, ..entry.clone() }).collect::<Vec<_>>())?;
             if let Some(lease) = record.own_ceiling.filter(|&ceiling| ceiling != Lease::NONE) {
-                let own = Entry { lease, holder: Holder::Nobody, name: "an earlier allocator".into(), pinned: false, renewed: store.now() };
+                let own = Entry {
+                    lease,
+                    holder: Holder::Nobody,
+                    name: "an earlier allocator".into(),
+                    pinned: false,
+                    renewed: store.now(),
+                };
                 save(store, registrar.put_back(store.lease(lease.node)?.as_ref(), &own, true).as_slice())?;
             }
             // Reports will name nearly every holder, so a recovery holds few numbers back.
@@ -124,7 +136,11 @@ pub fn registrar(store: &impl Store, record: &Record) -> Result<Registrar> {
 }
 
 fn save_registry(store: &impl Store, record: &Record, registrar: Registrar) -> Result<()> {
-    store.save_registry(Registry { era: record.era, switchovers: record.skips.switchovers, lost_until: registrar.lost_until })
+    store.save_registry(Registry {
+        era: record.era,
+        switchovers: record.skips.switchovers,
+        lost_until: registrar.lost_until,
+    })
 }
 
 fn save(store: &impl Store, entries: &[Entry]) -> Result<()> {

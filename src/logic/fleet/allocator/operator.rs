@@ -12,7 +12,8 @@ pub fn retire(store: &impl Store, member: &str) -> Result<Vec<String>> {
     let mut named = if record.standing == Standing::Allocator { store.listed()? } else { Vec::new() };
     named.retain(|listing| listing.member.name == member || member.parse() == Ok(listing.member.id));
     // A restore may have the name of the server that it replaces.
-    let missing: Vec<_> = state::missing(store, &record)?.into_iter().filter(|listing| named.contains(listing)).collect();
+    let missing: Vec<_> =
+        state::missing(store, &record)?.into_iter().filter(|listing| named.contains(listing)).collect();
     match (&named[..], &missing[..]) {
         ([], _) => Err(Error::UnknownMember(member.into())),
         (_, []) => remove(store, &record, &named),
@@ -43,7 +44,11 @@ fn check(store: &impl Store) -> Result<Record> {
         return Err(Error::NotAllocator(Elsewhere::Server));
     }
     let record = store.record()?;
-    if record.standing == Standing::Allocator && roster::has_any_moved(store)? { Err(Error::NotAllocator(Elsewhere::Copy)) } else { Ok(record) }
+    if record.standing == Standing::Allocator && roster::has_any_moved(store)? {
+        Err(Error::NotAllocator(Elsewhere::Copy))
+    } else {
+        Ok(record)
+    }
 }
 
 fn remove(store: &impl Store, record: &Record, gone: &[Listing]) -> Result<Vec<String>> {

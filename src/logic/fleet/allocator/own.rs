@@ -11,8 +11,8 @@ use crate::logic::fleet::record::{Record, Standing};
 use crate::logic::fleet::store::Store;
 use crate::logic::time::UnixTime;
 
-/// What this server may issue under.
-pub fn lease(store: &impl Store) -> Result<Lease> {
+/// What this server may issue under, for an ID at `next`.
+pub fn lease(store: &impl Store, next: UnixTime) -> Result<Lease> {
     let (history, record, pin) = (store.history()?, store.record()?, store.pin());
     let endless = Lease { node: pin.unwrap_or(0), from: UnixTime::default(), until: UnixTime::NEVER };
     match record.standing {
@@ -25,13 +25,13 @@ pub fn lease(store: &impl Store) -> Result<Lease> {
     let record = state::resume(store)?;
     let node = number(store, &record)?;
     if store.count_listed()? == 0 {
-        return Ok(Lease { until: UnixTime::NEVER, ..next(store, &record, node)?.lease });
+        return Ok(Lease { until: UnixTime::NEVER, ..entry(store, &record, node)?.lease });
     }
     let ceiling = match record.own_ceiling {
         Some(ceiling) => ceiling,
         None => first_ceiling(store, &record)?,
     };
-    if ceiling.node == node && ceiling.until > store.now().max(ceiling.from) {
+    if ceiling.node == node && ceiling.until > next.max(ceiling.from) {
         return Ok(ceiling);
     }
     store.want_ceilings_saved();
@@ -47,7 +47,7 @@ pub fn prepare_for_members(store: &impl Store, record: &Record) -> Result<()> {
 }
 
 fn first_ceiling(store: &impl Store, record: &Record) -> Result<Lease> {
-    let ceiling = next(store, record, number(store, record)?)?.lease;
+    let ceiling = entry(store, record, number(store, record)?)?.lease;
     store.change_record(|record| record.own_ceiling = Some(ceiling))?;
     Ok(ceiling)
 }
@@ -56,16 +56,22 @@ fn first_ceiling(store: &impl Store, record: &Record) -> Result<Lease> {
 pub fn offer(store: &impl Store, record: &Record) -> Result<()> {
     // With no number to spare its own callers are told, and members go on.
     let Ok(node) = number(store, record) else { return Ok(()) };
-    if nodes::is_covered(store, record)? && store.lease(node)? == Some(next(store, record, node)?) {
+    if nodes::is_covered(store, record)? && store.lease(node)? == Some(entry(store, record, node)?) {
         return Ok(());
     }
     let registrar = nodes::lock(store, record)?;
     if let Some(left) = store.lease_of(Holder::Allocator)?.filter(|left| left.lease.node != node) {
-        store.change_record(|record| record.own_ceiling = record.own_ceiling.map(|ceiling| if ceiling.node == node { ceiling } else { Lease::NONE }))?;
+        store.change_record(|record| {
+            record.own_ceiling =
+                record.own_ceiling.map(|ceiling| if ceiling.node == node { ceiling } else { Lease::NONE })
+        })?;
         let until = registrar.end(left.lease.node, Some(&left));
-        store.save_lease(&lease::release(lease::Entry { lease: Lease { until, ..left.lease }, ..left }, registrar.mark))?;
+        store.save_lease(&lease::release(
+            lease::Entry { lease: Lease { until, ..left.lease }, ..left },
+            registrar.mark,
+        ))?;
     }
-    store.save_lease(&next(store, &store.record()?, node)?)
+    store.save_lease(&entry(store, &store.record()?, node)?)
 }
 
 /// A member that vouches has saved `saved`.
@@ -73,7 +79,9 @@ pub fn raise_ceiling(store: &impl Store, record: &Record, saved: Lease) -> Resul
     if record.own_ceiling.is_some_and(|ceiling| ceiling.is_same(saved) && ceiling.until >= saved.until) {
         return Ok(());
     }
-    let Some(offered) = store.lease_of(Holder::Allocator)?.filter(|entry| entry.lease.is_same(saved)) else { return Ok(()) };
+    let Some(offered) = store.lease_of(Holder::Allocator)?.filter(|entry| entry.lease.is_same(saved)) else {
+        return Ok(());
+    };
     let ceiling = Lease { until: saved.until.min(offered.lease.until), ..saved };
     store.change_record(|current| {
         if current.era == record.era {
@@ -91,7 +99,7 @@ fn number(store: &impl Store, record: &Record) -> Result<u32> {
 }
 
 /// The entry of `node` as it should be now.
-fn next(store: &impl Store, record: &Record, node: u32) -> Result<lease::Entry> {
+fn entry(store: &impl Store, record: &Record, node: u32) -> Result<lease::Entry> {
     // After a recovery a pinned server resumes at its ceiling, so that one stays near the clock.
     let span = if store.pin().is_some() { store.lease_time() } else { store.reserve().max(store.lease_time()) };
     let mut entry = nodes::registrar(store, record)?.keep_own(node, store.lease(node)?.as_ref(), span);

@@ -41,7 +41,9 @@ fn judge(known: Option<CounterRow>, fact: TagFact, doubt: Doubt) -> Verdict {
         return Verdict::Raise(if fact.is_own || doubt == Doubt::Anything { fact.highest } else { reached }, reached);
     };
     match doubt {
-        Doubt::Anything if fact.highest > known.value || reached > known.offered => Verdict::Raise(fact.highest, reached),
+        Doubt::Anything if fact.highest > known.value || reached > known.offered => {
+            Verdict::Raise(fact.highest, reached)
+        }
         _ if fact.is_own => Verdict::Raise(fact.highest, 0),
         Doubt::Late if reached > known.value => Verdict::Forgotten,
         Doubt::None if fact.highest > known.value => Verdict::Forgotten,

@@ -24,8 +24,11 @@ pub fn serve(store: &impl Store, Letter { from, request }: &Letter) -> Result<Re
         _ => {}
     }
     let record = store.record()?;
-    let is_in_step = |listing: &Listing| listing.member.is_listed && listing.contact.compare(from.receipt) == Comparison::InStep;
-    let Some(mut listing) = store.listing(from.member)?.filter(|listing| is_in_step(listing) && from.term == record.term) else {
+    let is_in_step =
+        |listing: &Listing| listing.member.is_listed && listing.contact.compare(from.receipt) == Comparison::InStep;
+    let Some(mut listing) =
+        store.listing(from.member)?.filter(|listing| is_in_step(listing) && from.term == record.term)
+    else {
         return Ok(Reply::Later(Error::LISTENING.into()));
     };
     let reply = as_reply(match request {
@@ -34,7 +37,9 @@ pub fn serve(store: &impl Store, Letter { from, request }: &Letter) -> Result<Re
         _ if greeting::owes_report(&listing, &record) => Err(Error::LISTENING),
         Request::Learn(cursor) => feed::learn(store, *cursor),
         // The allocator's own server counts in the member's place, if it has adopted sequences.
-        Request::OtherWriters => other_writers(store).map(|count| Reply::Count(count - i64::from(!store.has_adopted_sequences()))),
+        Request::OtherWriters => {
+            other_writers(store).map(|count| Reply::Count(count - i64::from(!store.has_adopted_sequences())))
+        }
         _ => execute(store, request, Asker::Member),
     })?;
     if matches!(reply, Reply::Later(_) | Reply::NoNews(_) | Reply::UnknownTag { .. } | Reply::SendSecrets) {
@@ -75,7 +80,9 @@ pub fn execute(store: &impl Store, request: &Request, asker: Asker) -> Result<Re
             }
         }
         Request::Alter { tag, step, max_step } => tags::alter(store, tag, step, max_step).map(done),
-        Request::Advance { tag, past, may_revive } => tags::advance(store, tag, past, may_revive, asker).map(Reply::Done),
+        Request::Advance { tag, past, may_revive } => {
+            tags::advance(store, tag, past, may_revive, asker).map(Reply::Done)
+        }
         Request::Drop { tag } => tags::remove(store, tag).map(done),
         Request::CreateKey { name, ref key, if_not_exists } => {
             let record = resume_for_keys(store)?;

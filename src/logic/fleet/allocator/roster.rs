@@ -76,7 +76,8 @@ pub fn saved_until(store: &impl Store, record: &Record) -> Result<Option<Lsn>> {
 pub fn introduce(store: &impl Store, record: &Record, newcomer: &mut Listing) -> Result<()> {
     let is_introduced = |revision: i64| -> Result<bool> {
         let older: Vec<_> = store.listed()?.into_iter().filter(|listing| listing.vouches).collect();
-        let knows_it = |Listing { contact, .. }: &Listing| contact.saved.era == record.era && contact.saved.revision >= revision;
+        let knows_it =
+            |Listing { contact, .. }: &Listing| contact.saved.era == record.era && contact.saved.revision >= revision;
         Ok(older.is_empty() || older.iter().any(knows_it))
     };
     if record.loss().is_some() || !is_introduced(newcomer.member.revision)? {
@@ -98,7 +99,10 @@ pub fn introduce(store: &impl Store, record: &Record, newcomer: &mut Listing) ->
 /// A newcomer may do so only if it is related to the fleet. A stranger could be the one member left to
 /// an allocator whose others have gone to a copy of it.
 pub fn remove_silent(store: &impl Store, record: &Record, heard: &Listing) -> Result<()> {
-    if store.uptime() < store.lease_time() || heard.contact.saved.era != record.era || !heard.vouches && !heard.is_related {
+    if store.uptime() < store.lease_time()
+        || heard.contact.saved.era != record.era
+        || !heard.vouches && !heard.is_related
+    {
         return Ok(());
     }
     let long_ago = store.now() - store.lease_time();
@@ -110,7 +114,10 @@ pub fn remove_silent(store: &impl Store, record: &Record, heard: &Listing) -> Re
     }
     for listing in others.iter().filter(|listing| is_silent(listing)) {
         remove(store, record, listing)?;
-        store.log(&format!("member {} has been silent for idgen.lease_time, and is no longer listed", listing.member.name));
+        store.log(&format!(
+            "member {} has been silent for idgen.lease_time, and is no longer listed",
+            listing.member.name
+        ));
     }
     Ok(())
 }
@@ -129,7 +136,9 @@ pub fn succeed(store: &impl Store, record: &Record, id: uuid::Uuid, predecessor:
     };
     for replaced in store.listed()?.iter().filter(|listing| listing.member.id != id && is_replaced(listing)) {
         remove(store, record, replaced)?;
-        if replaced.vouches && let Some(heir) = store.listing(id)? {
+        if replaced.vouches
+            && let Some(heir) = store.listing(id)?
+        {
             store.save_listing(&Listing { vouches: true, ..heir })?;
         }
     }

@@ -72,7 +72,9 @@ pub fn obstacle(store: &impl Store, record: &Record) -> Result<Option<Error>> {
     let is_early = store.uptime() < LISTENING || store.is_just_restored();
     Ok(match state {
         State::Copy => Some(Error::BaseBackup),
-        _ if !missing.is_empty() => Some(Error::Recovering(missing.into_iter().map(|listing| listing.member.name).collect())),
+        _ if !missing.is_empty() => {
+            Some(Error::Recovering(missing.into_iter().map(|listing| listing.member.name).collect()))
+        }
         State::Listening => Some(Error::LISTENING),
         State::Collecting if is_early => Some(Error::LISTENING),
         State::Alone | State::Collecting | State::Announcing | State::Serving | State::Joined => None,
