@@ -60,7 +60,7 @@ SELECT r.name, r.id, r.joined_at, r.heard_at,
 FROM idgen.roster r WHERE r.listed AND NOT EXISTS (SELECT FROM idgen.state WHERE standing = 2);
 COMMENT ON VIEW idgen.members IS 'The members on this allocator''s list, and which of them a recovery is waiting for';
 
-CREATE FUNCTION idgen.retire(member text) RETURNS boolean STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'retire_wrapper';
+CREATE FUNCTION idgen.retire(member text) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'retire_wrapper';
 COMMENT ON FUNCTION idgen.retire IS 'Takes one member off the list, by name or id';
 
 CREATE FUNCTION idgen.recover() RETURNS text[] LANGUAGE c AS 'MODULE_PATHNAME', 'recover_wrapper';
@@ -70,3 +70,6 @@ IS 'Goes on without the source of a restored backup and without missing members,
 CREATE FUNCTION idgen.change_fleet() RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'change_fleet_wrapper';
 COMMENT ON FUNCTION idgen.change_fleet
 IS 'Moves this server and database to the fleet of the allocator that they point at, and says whether that is another';
+
+CREATE FUNCTION idgen.detach() RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'detach_wrapper';
+COMMENT ON FUNCTION idgen.detach IS 'Makes a copy of a database a single server of its own, above its stored keys';

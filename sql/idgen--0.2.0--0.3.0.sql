@@ -75,7 +75,7 @@ ALTER TABLE idgen.registry ENABLE TRIGGER refuse_edit;
 -- No lease bounded the allocator's own IDs. The mark did, and has its milliseconds in the upper 45 bits.
 ALTER TABLE idgen.nodes DISABLE TRIGGER refuse_edit;
 UPDATE idgen.nodes SET lease_until = greatest(lease_until, timestamptz 'epoch' + (mark >> 19 & (1::bigint << 45) - 1) * interval '1 ms')
-FROM (SELECT greatest((SELECT mark FROM idgen.state), last_value) AS mark FROM idgen.mark) stored
+FROM (SELECT greatest((SELECT mark FROM idgen.state), (SELECT last_value FROM idgen.mark)) AS mark) stored
 WHERE name = 'the allocator itself';
 ALTER TABLE idgen.nodes ENABLE TRIGGER refuse_edit;
 COMMENT ON TABLE idgen.nodes IS 'The latest lease of each node number. The allocator''s own has the nil UUID as its holder';
@@ -154,13 +154,16 @@ SELECT r.name, r.id, r.joined_at, r.heard_at,
 FROM idgen.roster r WHERE r.listed AND NOT EXISTS (SELECT FROM idgen.state WHERE standing = 2);
 COMMENT ON VIEW idgen.members IS 'The members on this allocator''s list, and which of them a recovery is waiting for';
 
-CREATE FUNCTION idgen.retire(member text) RETURNS boolean STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'retire_wrapper';
+CREATE FUNCTION idgen.retire(member text) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'retire_wrapper';
 COMMENT ON FUNCTION idgen.retire IS 'Takes one member off the list, by name or id';
+
+CREATE FUNCTION idgen.detach() RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'detach_wrapper';
+COMMENT ON FUNCTION idgen.detach IS 'Makes a copy of a database a single server of its own, above its stored keys';
 
 -- As in a fresh install, default privileges count for nothing.
 SELECT idgen.revoke_all('pg_class'::regclass, 'idgen.seat'::regclass);
-SELECT idgen.revoke_all('pg_proc'::regclass, new_function) FROM unnest('{idgen.retire, idgen.merge_seat}'::regproc[]) new_function;
-REVOKE ALL ON FUNCTION idgen.retire, idgen.merge_seat FROM PUBLIC;
+SELECT idgen.revoke_all('pg_proc'::regclass, new_function) FROM unnest('{idgen.retire, idgen.detach, idgen.merge_seat}'::regproc[]) new_function;
+REVOKE ALL ON FUNCTION idgen.retire, idgen.detach, idgen.merge_seat FROM PUBLIC;
 GRANT SELECT ON idgen.seat TO pg_database_owner;
 
 -- Whoever could dump the database still can.

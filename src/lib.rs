@@ -45,7 +45,8 @@ pub extern "C-unwind" fn _PG_init() {
         pg::cache::install_callbacks();
         pg::planner::install(columns::bridge::HOOKS);
         let (before, after) = (columns::ddl::before, columns::ddl::after);
-        pg::utility::install(pg::utility::Hooks { before, after, extension_dropped: caller::uninstall::run });
+        let (subscribed, extension_dropped) = (columns::copies::subscribed, caller::uninstall::run);
+        pg::utility::install(pg::utility::Hooks { before, after, subscribed, extension_dropped });
         if pg::process::is_binary_upgrade() {
             pg::xact::before_first_commit(caller::visit::before_pg_upgrade);
         } else {

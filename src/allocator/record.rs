@@ -76,6 +76,10 @@ pub fn change<R>(edit: impl FnOnce(&mut Record) -> R) -> Result<R> {
     }
     if let Some(shared) = memory::attached() {
         shared.wal.want(position);
+        // The visitor writes the fleet's marker.
+        if record.has_fleet() && (record.fleet, record.standing) != (before.fleet, before.standing) {
+            shared.chores.request_sweep();
+        }
         let (has_forgotten, here) = (record.loss().is_some() && record.term != before.term, database::current());
         shared.server.reroute(|key| match key.source {
             Source::Counter { database, .. } => database == here && (has_forgotten || record.tenure != before.tenure),

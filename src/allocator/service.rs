@@ -1,12 +1,13 @@
 //! Runs the allocator for other processes, and does the waiting that pure code cannot.
 
-use super::record;
 use super::store::Postgres;
+use super::{marker, record};
 use crate::logic::error::{Error, Result};
 use crate::logic::fleet::allocator::counter::Counter;
 use crate::logic::fleet::allocator::{operator, requests, state};
 use crate::logic::fleet::protocol::{self, Letter, Reply, Request};
 use crate::logic::fleet::record::Standing;
+use crate::logic::fleet::store::Host;
 use crate::logic::name::Name;
 use crate::logic::time::Millis;
 use crate::pg::{wal, xact};
@@ -25,6 +26,10 @@ pub fn serve(version: i32, request: &[u8]) -> Result<Reply> {
     // The text is not quoted back, since it may hold a secret.
     let letter: Letter = serde_json::from_slice(request)
         .map_err(|_| Error::malformed("request", "...", "it is not in this protocol"))?;
+    // A newcomer must not found a new fleet in a copy of an old one's schema.
+    if matches!(&letter.request, Request::Hello(hello) if hello.fleet.is_none()) && !Postgres.is_member() {
+        marker::heed()?;
+    }
     xact::with_time_limit(TIME_LIMIT, || requests::serve(&Postgres, &letter))
 }
 

@@ -42,6 +42,12 @@ fn retire(member: Option<&[u8]>) -> Reported<bool> {
 }
 
 #[pg_extern(sql = false)]
+fn detach() -> Reported<()> {
+    process::require_writable(c"idgen.detach()");
+    Ok(crate::columns::copies::detach()?)
+}
+
+#[pg_extern(sql = false)]
 fn change_fleet() -> Reported<bool> {
     process::require_writable(c"idgen.change_fleet()");
     let changed = route::change_fleet(shared()?)?;

@@ -1,8 +1,8 @@
 //! Which database grants this one's ranges.
 
 use super::{join, mail};
-use crate::allocator::home;
 use crate::allocator::record::{self, Versions};
+use crate::allocator::{home, marker};
 use crate::logic::error::{Error, Result};
 use crate::logic::fleet::member::Membership;
 use crate::logic::fleet::protocol::{Reply, Request};
@@ -62,6 +62,9 @@ pub fn find(wait: &Wait) -> Result<Route> {
         check_fleet(shared)?;
         if process::is_read_only() {
             return Ok(route);
+        }
+        if route.way == Way::Own {
+            marker::heed()?;
         }
         let record = record::load()?;
         if route.way == Way::Own || join::has_joined(&record, shared.link.membership().fleet) {

@@ -1,7 +1,7 @@
 //! Serves `segment_next`: finds a tag's slot, takes from it, and sees that it is refilled.
 
 use super::route::{self, Way};
-use super::{citus, mail, requests};
+use super::{citus, mail, requests, subscriber};
 use crate::allocator::home;
 use crate::allocator::store::Postgres;
 use crate::logic::draw::pick::Pick;
@@ -87,7 +87,7 @@ fn finish(shared: &'static Shared, site: &Cell<Memo>, taken: Taken, pick: Pick) 
     if taken.prefetch {
         prefetch(shared, site.get().handle);
     }
-    if taken.value > site.get().covered - (pick.least() - 1) {
+    if taken.value.saturating_add(pick.least() - 1) > site.get().covered {
         cover(shared, site)?;
     }
     Some(taken.value)
@@ -161,6 +161,7 @@ fn refill(
 ) -> Result<Option<Handle>> {
     state::resume(&Postgres)?;
     let mut counter = Counter::lock(&Postgres, tag)?;
+    subscriber::resume_if_own(&mut counter);
     let (Some(handle), now) = (shared.tags.bind(counter.key(), version), clock::monotonic()) else { return Ok(None) };
     let wanted = shared
         .tags

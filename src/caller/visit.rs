@@ -2,7 +2,7 @@
 //! record, which a dump or `pg_upgrade` then carries, and it hands tags and keys over to the allocator.
 
 use super::route::{self, Way};
-use crate::allocator::{home, legacy, record};
+use crate::allocator::{home, legacy, marker, record};
 use crate::logic::error::{Error, Failure, Result};
 use crate::pg::{database, origin, report, schema, xact};
 use crate::shared::chores::Visit;
@@ -15,6 +15,9 @@ pub fn run() {
     let outcome = || {
         let is_used = xact::try_transaction(|| Ok(look_around(shared)))?;
         let visit = if is_used { xact::try_transaction(|| settle(shared))? } else { Visit::Done };
+        if is_used {
+            xact::try_transaction(marker::keep)?;
+        }
         while is_used && shared.chores.is_converting() && xact::try_transaction(legacy::convert_some)? {}
         Ok(visit)
     };

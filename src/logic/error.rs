@@ -88,7 +88,7 @@ pub enum Error {
     OutcomeUnknown { allocator: String, cause: String },
     #[error("no synchronous standby has confirmed the last grant")]
     Unconfirmed,
-    #[error("this database is not the allocator: {0}")]
+    #[error("this database is not an allocator: {0}")]
     NotAllocator(Elsewhere),
     #[error("this server speaks idgen protocol {member}, but the allocator speaks {allocator}")]
     Protocol { member: i32, allocator: i32 },
@@ -121,6 +121,12 @@ pub enum Error {
     UnknownMember(String),
     #[error("this database has no allocator to change to")]
     NotMember,
+    #[error("this database cannot be detached, since {0}")]
+    NoCopy(&'static str),
+    #[error("idgen.allocator is set to local, but the server has not followed")]
+    StillMember,
+    #[error("subscription {0} brings snowflake IDs, so node 0 may be its publisher's")]
+    Subscriber(String),
 
     #[error("unknown generator \"{0}\"")]
     UnknownGenerator(String),
@@ -265,6 +271,7 @@ impl Error {
             OutcomeUnknown { .. } => "40003",
             Recovering(_) | Starting(_) | AtCeiling(_) => "53000",
             NeedsUpdate | Rewritten(_) | BaseBackup | OtherFleet(_) | LeftFleet | NotMember => "55000",
+            NoCopy(_) | StillMember | Subscriber(_) => "55000",
             NotAllocator(_) => "57P03",
             TooFar { .. } => "42501",
             Protocol { .. } => "0A000",
@@ -306,7 +313,10 @@ impl Error {
             UnknownMember(_) => "The view idgen.members at the allocator lists them.".into(),
             NotAllocator(Elsewhere::Copy) => "Set idgen.allocator to the new allocator, on every server.".into(),
             OtherFleet(_) => "Point idgen.allocator back at the fleet's allocator, or at a restored backup of it. To change fleets, first stop the old allocator, and stop or repoint every server that draws on it. Then run SELECT idgen.change_fleet();".into(),
-            LeftFleet => "Set idgen.allocator back to the fleet's allocator. To leave the fleet, set idgen.node_id to a number that idgen.nodes at the allocator does not list, and that the fleet will never use.".into(),
+            LeftFleet => "Set idgen.allocator back to the fleet's allocator. To leave the fleet, set idgen.node_id to a number that idgen.nodes at the allocator does not list, and that the fleet will never use. A copy for tests or staging is cut loose by idgen.detach().".into(),
+            NoCopy(_) => "Only a copy is detached, the allocator's own database first.".into(),
+            StillMember => "Take idgen.allocator off the server's command line, if it is there, and try again.".into(),
+            Subscriber(name) => format!("Set idgen.node_id to a number that the publisher does not use. Or, once the publisher has stopped and its last row is here, run ALTER SUBSCRIPTION {name} DISABLE;"),
             NotMember => "Set idgen.allocator to the new allocator's connection string first.".into(),
             NotAllocator(Elsewhere::Database(name)) => format!("Set dbname in idgen.allocator to {}.", literal(name)),
             TooFar { tag, past } => format!("If that is meant, run {} at the allocator.", advance(tag, past)),
@@ -330,7 +340,7 @@ impl Error {
             DuplicateTag(_) => "Pass if_not_exists => true to keep the existing tag.".into(),
             DuplicateKey(_) => "Pass if_not_exists => true to keep the existing key.".into(),
             StaleCounter(tag) => format!(
-                "If a fleet still uses this tag, set idgen.allocator to its allocator. Once no other allocator serves it, run {} where N is the highest ID issued anywhere.",
+                "If a fleet still uses this tag, set idgen.allocator to its allocator. Once no other allocator serves it, run {} where N is the highest ID issued anywhere. If every key is here, idgen_resync() does that for all tags. A copy for tests or staging is cut loose by idgen.detach().",
                 advance(tag, "N")
             ),
             UnknownKey(name) => format!("Names are compared exactly. Create it with SELECT opaque_create({});", literal(name)),

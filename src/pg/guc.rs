@@ -61,6 +61,18 @@ pub fn reserve_prefix() {
     unsafe { pg_sys::MarkGUCPrefixReserved(c"idgen".as_ptr()) }
 }
 
+/// As `ALTER SYSTEM` and a reload would, with the same check of rights. No rollback undoes it.
+pub fn alter_system(name: &CStr, value: &CStr) {
+    let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+    let sql = CString::new(format!("ALTER SYSTEM SET {name} = '{value}'")).expect("made of C strings");
+    // SAFETY: the text is one statement of the kind that it is cast to.
+    unsafe {
+        let parsed = pgrx::PgList::<pg_sys::RawStmt>::from_pg(pg_sys::pg_parse_query(sql.as_ptr()));
+        pg_sys::AlterSystemSetConfigFile((*parsed.head().expect("one statement")).stmt.cast());
+        pgrx::direct_function_call::<bool>(pg_sys::pg_reload_conf, &[]);
+    }
+}
+
 pub(super) fn set_until_restored(name: &CStr, value: &CStr) {
     set(name, value, pg_sys::GucContext::PGC_USERSET, GucSource::PGC_S_SESSION, GucAction::GUC_ACTION_SAVE, true);
 }

@@ -7,6 +7,7 @@ pub mod bgworker;
 pub mod cache;
 pub mod call;
 pub mod clock;
+pub mod comment;
 pub mod copy;
 pub mod database;
 pub mod expr;

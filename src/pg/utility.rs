@@ -45,6 +45,8 @@ pub struct Hooks {
     pub before: fn(Intent) -> Result<Option<u32>>,
     /// For each permanent relation, with the first of its changes in their order.
     pub after: fn(u32, Change) -> Result<()>,
+    /// After a statement that makes or alters a subscription, and whether it turns one on or off.
+    pub subscribed: fn(bool) -> Result<()>,
     /// Just before the commit of a transaction that drops idgen.
     pub extension_dropped: fn(),
 }
@@ -132,11 +134,22 @@ unsafe extern "C-unwind" fn process_utility(
         if is_watched && !before(statement) {
             return;
         }
+        let subscribing = match (*statement).type_ {
+            T_CreateSubscriptionStmt | T_DropSubscriptionStmt => Some(false),
+            T_AlterSubscriptionStmt => Some(
+                (*statement.cast::<pg_sys::AlterSubscriptionStmt>()).kind
+                    == pg_sys::AlterSubscriptionType::ALTER_SUBSCRIPTION_ENABLED,
+            ),
+            _ => None,
+        };
         let plan = planner::redirect_arguments(plan);
         let next = installed().next_utility.unwrap_or(standard_ProcessUtility);
         next(plan, text, is_read_only, context, parameters, environment, receiver, completion);
         if is_watched && TOUCHED.borrow().len() > outer_count {
             after(outer_count);
+        }
+        if let Some(is_enabling) = subscribing {
+            subscribed(is_enabling);
         }
         if context != pg_sys::ProcessUtilityContext::PROCESS_UTILITY_SUBCOMMAND && !IS_MUTED.get() {
             TOUCHED.borrow_mut().truncate(outer_count);
@@ -205,12 +218,12 @@ unsafe extern "C-unwind" fn before(statement: *mut pg_sys::Node) -> bool {
     true
 }
 
-/// A dump of 0.1.0 grants on functions by the signatures that they had then.
+/// An older dump grants on functions by the signatures that they had then.
 ///
 /// # Safety
 /// The statement must be well formed.
 unsafe fn grant(statement: &pg_sys::GrantStmt, tell: impl Fn(Intent)) -> bool {
-    const RETIRED: [&str; 8] = [
+    const RETIRED: [&str; 9] = [
         "entry",
         "to_unix",
         "from_unix",
@@ -219,6 +232,7 @@ unsafe fn grant(statement: &pg_sys::GrantStmt, tell: impl Fn(Intent)) -> bool {
         "old_sequences",
         "generated_columns",
         "stored_number",
+        "snowflake_reach",
     ];
     let is_on_functions =
         matches!(statement.objtype, pg_sys::ObjectType::OBJECT_FUNCTION | pg_sys::ObjectType::OBJECT_ROUTINE);
@@ -269,6 +283,13 @@ extern "C-unwind" fn after(outer_count: usize) {
             report::or_raise(muted(|| (installed().hooks.after)(relation, change)));
         }
     }
+}
+
+#[pg_guard]
+extern "C-unwind" fn subscribed(is_enabling: bool) {
+    // SAFETY: the statement has ended, and its transaction has not.
+    unsafe { pg_sys::CommandCounterIncrement() };
+    report::or_raise(muted(|| (installed().hooks.subscribed)(is_enabling)));
 }
 
 unsafe extern "C-unwind" fn before_commit(event: pg_sys::XactEvent::Type, _argument: *mut c_void) {

@@ -8,6 +8,7 @@ mod clients;
 mod clocks;
 mod copy;
 mod crashes;
+mod detach;
 mod dumps;
 mod engines;
 mod failover;

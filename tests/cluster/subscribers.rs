@@ -132,3 +132,21 @@ fn a_subscriber_does_not_issue_under_the_node_number_of_its_running_publisher() 
         Err(refusal) => assert!(refusal.statement().is_some(), "{refusal:?}"),
     }
 }
+
+#[test]
+fn a_subscription_suspends_only_the_tags_of_the_columns_that_it_brings() {
+    let (publisher, subscriber) = (Server::local(&SETTINGS), Server::local(&SETTINGS));
+    publisher.sql(&format!("{DEFAULT}; INSERT INTO orders SELECT FROM generate_series(1, {ROWS})"));
+    subscriber.sql(&format!(
+        "{DEFAULT}; SELECT segment_create('own'), segment_create('arrival'), segment_next('t'), segment_next('t', 'acme');
+         ALTER TABLE orders ADD arrival bigint UNIQUE DEFAULT segment_next('arrival')"
+    ));
+    subscribe(&subscriber, &publisher, PUBLIC, true);
+    assert_eq!(subscriber.sql("SELECT count(arrival), segment_next('own') FROM orders"), format!("{ROWS}|1"));
+    subscriber.sql("SELECT snowflake_next(), segment_next('arrival')");
+    unsubscribe(&subscriber, &publisher);
+    subscriber.refusal("SELECT segment_next('t')").says("is stale");
+    subscriber.refusal("SELECT segment_next('t', 'acme')").says("is stale");
+    subscriber.sql("SELECT idgen_resync()");
+    assert_eq!(subscriber.number("SELECT segment_next('t')"), ROWS as i64 + 1);
+}

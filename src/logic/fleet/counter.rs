@@ -18,6 +18,8 @@ const LEAST_ROOM: i64 = 160;
 pub const STALE: i64 = -1;
 /// The tenure of a row in which a member remembers its allocator's counter.
 pub const REMEMBERED: i64 = -2;
+/// The tenure of a counter whose columns a subscription has come to fill.
+pub const SUBSCRIBED: i64 = -3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct CounterRow {

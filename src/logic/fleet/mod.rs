@@ -13,6 +13,7 @@ pub mod counter;
 pub mod history;
 pub mod lease;
 pub mod listing;
+pub mod marker;
 pub mod member;
 pub mod memory;
 pub mod protocol;

@@ -304,7 +304,7 @@ impl Record {
         if !is_taken {
             return;
         }
-        if self.standing == Standing::Allocator && self.has_fleet() {
+        if self.standing == Standing::Allocator && self.has_fleet() && self.fleet != restored.fleet {
             self.former_fleet = Some(self.fleet);
         }
         // The restored tables may have shown it to be an allocator already.

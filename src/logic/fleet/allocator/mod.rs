@@ -1,6 +1,7 @@
 //! The authority: what a database decides when it grants ranges, to its own callers and to members.
 
 pub mod counter;
+pub mod detach;
 mod feed;
 mod greeting;
 pub mod nodes;
