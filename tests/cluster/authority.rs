@@ -2,7 +2,8 @@
 
 use idgen_tests::ledger::BOTH;
 use idgen_tests::server::{LOCAL, conninfo, pointing_at};
-use idgen_tests::{Ledger, Proxy, Server};
+use idgen_tests::{HandDriven, Ledger, Proxy, Server};
+use serde_json::json;
 
 #[test]
 fn once_one_database_serves_members_all_on_its_server_draw_on_that_one() {
@@ -69,7 +70,7 @@ fn the_allocators_own_number_waits_for_a_lease_in_every_database() {
     let allocator = Server::local(&[]);
     let member = Server::member(allocator.port, &[]);
     member.sql("SELECT snowflake_next()");
-    let until = allocator.number("SELECT snowflake_floor(lease_until) FROM idgen.nodes");
+    let until = allocator.number("SELECT snowflake_floor(lease_until) FROM idgen.nodes WHERE node = 1");
     let mut us = allocator.add_database("us");
     allocator.reload(&["idgen.node_id = 1"]);
     us.sql("SELECT");
@@ -97,17 +98,14 @@ fn a_members_role_can_neither_restart_a_tag_nor_ruin_one() {
     member.refusal(&format!("SELECT segment_advance('t', {end})")).says("42501").says("at the allocator");
     member.refusal(&format!("SELECT segment_drop('t'), segment_create('t', {end})")).says("42501");
     member.sql("SELECT segment_create('t')");
-    let fact = format!(r#"{{"tag": ["t", {{"highest": {end}, "cut": 0, "floor": 0, "steps": null}}]}}"#);
-    let report = format!(
-        r#"{{"report": {{"member": "{:032}", "name": "m", "term": 0, "last_reported": 0, "is_foreign": false, "facts": [{fact}], "is_last": true}}}}"#,
-        1
-    );
+    let fact = json!({"tag": ["t", {"highest": end, "ceiling": 0, "cut": 0, "floor": 0, "is_own": true}]});
+    let stray = HandDriven::join(&allocator);
     for request in [
-        format!(r#"{{"grant": {{"tag": "t", "step": 1, "least": 1, "is_remembered": true, "above": {end}}}}}"#),
-        format!(r#"{{"hand_over": [{fact}]}}"#),
-        report,
+        json!({"grant": {"tag": "t", "step": 1, "least": 1, "above": end}}),
+        json!({"hand_over": [fact]}),
+        HandDriven::report(&[fact]),
     ] {
-        allocator.refusal(&format!("SELECT idgen.serve(2, '{request}')")).says("42501");
+        allocator.refusal(&format!("SELECT {}", stray.call(&request))).says("42501");
     }
     ledger.draw(&allocator, 100);
     ledger.check();

@@ -28,9 +28,10 @@ fn a_server_can_point_at_itself_and_back_under_load() {
     server.sql("SELECT segment_alter('t', 10, 200)");
     let other = Server::member(server.port, &[]);
     let writers = [&server, &other].map(|server| Writers::start(server.port, &ledger, &BOTH, 2, 100));
-    for (setting, source) in [(pointing_at(server.port), "leased"), (LOCAL.into(), "local")].iter().cycle().take(6) {
+    for (setting, links) in [(pointing_at(server.port), 2), (LOCAL.into(), 1)].iter().cycle().take(6) {
         server.reload(&[setting]);
-        server.await_true(&format!("idgen_status()->>'node_source' = '{source}'"));
+        server.await_true(&format!("SELECT count(*) = {links} FROM pg_stat_activity WHERE application_name = 'idgen'"));
+        server.await_true("SELECT s->>'mode' = 'local' AND s->>'node' = '0' FROM idgen_status() s");
         Writers::await_all(&writers);
     }
     let refusals: Vec<_> = writers.into_iter().flat_map(Writers::finish).collect();

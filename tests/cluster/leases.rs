@@ -30,8 +30,8 @@ fn a_holder_frozen_past_its_lease_cannot_collide_with_its_successor() {
     sleeper.await_value(NODE);
     link.set(Link::Cut);
     sleeper.freeze();
-    allocator.await_true("SELECT lease_until < now() FROM idgen.nodes");
-    let until = allocator.number("SELECT snowflake_floor(lease_until) FROM idgen.nodes");
+    allocator.await_true("SELECT lease_until < now() FROM idgen.nodes WHERE node = 1");
+    let until = allocator.number("SELECT snowflake_floor(lease_until) FROM idgen.nodes WHERE node = 1");
     let successor = Server::member(allocator.port, &[]);
     assert_eq!(successor.number(NODE), 1);
     assert!(ledger.try_draw(&mut successor.connect(), successor.port, Snowflake, 100_000).unwrap()[0] >= until);
@@ -61,7 +61,7 @@ fn a_clean_shutdown_hands_the_number_back() {
     let mut first = Server::member(allocator.port, &[]);
     ledger.draw(&first, 100_000);
     first.stop();
-    allocator.await_true("SELECT holder IS NULL AND lease_until < now() FROM idgen.nodes");
+    allocator.await_true("SELECT holder IS NULL AND lease_until < now() FROM idgen.nodes WHERE node = 1");
     let second = Server::member(allocator.port, &[]);
     assert_eq!(second.number(NODE), 1);
     ledger.draw(&second, 1000);
@@ -117,7 +117,7 @@ fn the_allocator_takes_a_leased_number_only_after_its_lease() {
     let allocator = Server::local(&[]);
     let member = Server::member(allocator.port, &[]);
     assert_eq!(member.number(NODE), 1);
-    let until = allocator.number("SELECT snowflake_floor(lease_until) FROM idgen.nodes");
+    let until = allocator.number("SELECT snowflake_floor(lease_until) FROM idgen.nodes WHERE node = 1");
     allocator.reload(&["idgen.node_id = 1"]);
     assert!(allocator.number("SELECT snowflake_next()") >= until);
 }
@@ -129,7 +129,7 @@ fn a_member_that_disagrees_gets_no_number() {
     member.refusal(NODE).says("this server has epoch 2020-01-01").says("the allocator has epoch 2026-01-01");
     let member = Server::member(allocator.port, &["idgen.sequence_bits = 8"]);
     member.refusal(NODE).says("8 sequence bits").says("12 sequence bits");
-    assert_eq!(allocator.sql("SELECT count(*) FROM idgen.nodes"), "0");
+    assert_eq!(allocator.sql("SELECT count(*) FROM idgen.nodes WHERE node > 0"), "0");
 
     let mut member = Server::member(allocator.port, &[FAKE_CLOCK]);
     member.stop();

@@ -186,5 +186,5 @@ fn another_protocol_version_is_a_clear_error() {
     );
     let member = Server::member(allocator.port, &[IMPATIENT]);
     member.await_value("SELECT idgen_status()->'allocator'->>'last_error'");
-    member.refusal(NEXT).says("speaks idgen protocol 3, but the allocator speaks 2").says("same release");
+    member.refusal(NEXT).says("speaks idgen protocol 4, but the allocator speaks 3").says("same release");
 }

@@ -1,29 +1,29 @@
-//! An allocator's own snowflake IDs, which no lease bounds, through restores and rollbacks.
+//! An allocator's own snowflake IDs, which its ceiling bounds, through restores and rollbacks.
 
-use crate::restores::{IMPATIENT, NODE, allocator, fleet_of_one, member};
+use crate::restores::{IMPATIENT, NODE, fleet_of_one, member};
 use idgen_tests::ledger::fresh_order;
 use idgen_tests::server::FAKE_CLOCK;
 use idgen_tests::{Generator::Snowflake, Ledger, Link, Proxy, Server};
 
-/// Follows the hint, if the allocator is pinned and has recovered.
-fn confirm_pin(allocator: &Server) {
-    if let Err(refusal) = allocator.connect().try_sql(NODE) {
-        allocator.sql(refusal.says("may still issue under node number 5").remedy());
-    }
-}
+const NEXT: &str = "SELECT snowflake_next()";
+/// The lowest ID that the server's own lease does not cover.
+const CEILING: &str = "SELECT snowflake_floor(lease_until) FROM idgen.nodes WHERE node = 5";
 
 #[test]
-fn a_copy_of_a_pinned_allocator_does_not_issue_under_its_sources_number() {
-    let (source, address, _) = allocator();
-    source.reload(&["idgen.node_id = 5"]);
+fn a_copy_of_a_pinned_allocator_resumes_where_its_source_has_to_stop() {
+    let source = Server::local(&[FAKE_CLOCK, "idgen.node_id = 5"]);
+    let address = Proxy::to(source.port);
     let member = member(&address, "only");
     assert_eq!([member.number(NODE), source.number(NODE)], [1, 5]);
     let mut copy = source.backup(&[]);
     copy.boot();
     address.retarget(copy.port);
-    let refusal = copy.refusal(NODE).says("may still issue under node number 5");
-    copy.sql(refusal.remedy());
+    let first = copy.number(NEXT);
     assert_eq!(copy.number(NODE), 5);
+    assert!(first >= source.number(CEILING) && source.number(NEXT) < first);
+    source.reload(&[IMPATIENT]);
+    source.set_clock(&source.sql(&format!("SELECT '+' || ceil(extract(epoch FROM snowflake_time({first}) - now()))")));
+    source.refusal(NEXT).says("node number 5 has reached the highest ceiling");
 }
 
 #[test]
@@ -34,10 +34,6 @@ fn a_second_restore_of_one_backup_does_not_get_the_firsts_node_number() {
     first.boot();
     address.retarget(first.port);
     first.await_value("SELECT segment_next('t')");
-    address.set(Link::Cut);
-    first.reload(&[IMPATIENT]);
-    first.refusal(NODE).says("no member has heard of its new node number").says("Start a member");
-    address.set(Link::Open(0));
     let node = first.await_value(NODE);
     address.set(Link::Cut);
     first.restart();
@@ -46,7 +42,10 @@ fn a_second_restore_of_one_backup_does_not_get_the_firsts_node_number() {
     second.boot();
     address.retarget(second.port);
     assert_ne!(second.sql(NODE), node);
-    assert_eq!(second.sql(&format!("SELECT pinned FROM idgen.nodes WHERE node = {node}")), "t");
+    assert_eq!(
+        second.sql(&format!("SELECT lease_until > now() + '23 hours' FROM idgen.nodes WHERE node = {node}")),
+        "t"
+    );
 }
 
 /// While IDs run ahead of the clock only the mark keeps them apart, and a rollback takes that back.
@@ -61,12 +60,11 @@ fn a_rollback_is_noticed_when_it_has_lost_only_the_allocators_own_snowflakes() {
         allocator.stop();
         let snapshot = allocator.cold_copy();
         // A recovery that issues nothing must not make the member forget the one before.
-        // Unpinned, the last start has a new number and looks like a copy, so its IDs need not rise.
-        let last = if pin.is_empty() { fresh_order() } else { 0 };
-        for order in [Some(0), Some(0), None, Some(last)] {
+        // Unpinned, each recovery takes a new number, so its IDs need not rise.
+        let order = || Some(if pin.is_empty() { fresh_order() } else { 0 });
+        for order in [order(), order(), None, order()] {
             allocator.boot();
             if let Some(order) = order {
-                confirm_pin(&allocator);
                 ledger.try_draw(&mut allocator.connect(), order, Snowflake, 20_000).unwrap();
             }
             member.await_memory();
@@ -98,12 +96,13 @@ fn a_recovery_covers_snowflakes_that_no_member_has_heard_of() {
         allocator.roll_back_to(&snapshot);
         allocator.boot();
         address.set(Link::Open(0));
-        confirm_pin(&allocator);
         let can_come_again = format!(
             "SELECT id <= {unheard} AND snowflake_node(id) = snowflake_node({unheard}) FROM snowflake_next() id"
         );
         assert_eq!(allocator.sql(&can_come_again), "f");
-        assert!(allocator.number("SELECT idgen_status()->'clock_lead_ms'") < 70_000);
+        // A pinned one resumes at its ceiling, which is a little over a lease ahead.
+        let most = if pin.is_empty() { 70_000 } else { 700_000 };
+        assert!(allocator.number("SELECT idgen_status()->'clock_lead_ms'") < most);
     }
 }
 
@@ -162,7 +161,7 @@ fn a_switchover_puts_no_lead_on_a_number_that_a_member_once_held() {
 }
 
 #[test]
-fn a_clone_of_a_pinned_allocators_disk_does_not_issue_under_its_sources_number() {
+fn a_clone_of_a_pinned_allocators_disk_resumes_above_its_sources_ceiling() {
     let (mut allocator, _address, member, ledger) = fleet_of_one();
     allocator.reload(&["idgen.node_id = 5"]);
     assert_eq!(allocator.number(NODE), 5);
@@ -170,11 +169,12 @@ fn a_clone_of_a_pinned_allocators_disk_does_not_issue_under_its_sources_number()
     let disk = allocator.cold_copy();
     allocator.boot();
     ledger.draw(&member, 1000);
+    let ceiling = allocator.number(CEILING);
     allocator.stop();
     // A block-level clone starts as its source would after a rollback.
     allocator.roll_back_to(&disk);
     allocator.boot();
-    allocator.refusal(NODE).says("may still issue under node number 5").says("Unset idgen.node_id");
+    assert!(allocator.number(NEXT) >= ceiling);
     allocator.reload(&["idgen.node_id = -1"]);
-    assert!(![0, 5].contains(&allocator.number(NODE)));
+    assert_ne!(allocator.number(NODE), 5);
 }

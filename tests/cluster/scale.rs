@@ -84,6 +84,6 @@ fn a_server_joins_with_many_tags_and_its_fleet_brings_them_back() {
     allocator.stop();
     backup.boot();
     link.retarget(backup.port);
-    backup.await_true("SELECT hold = 0 AND lost > 0 FROM idgen.state");
+    backup.await_true("idgen_status()->>'state' = 'serving'");
     assert!(member.number("SELECT min(segment_next('tenant_' || n) - n) FROM generate_series(1, 30000, 100) n") >= 0);
 }

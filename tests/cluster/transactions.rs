@@ -2,7 +2,7 @@
 
 use idgen_tests::ledger::BOTH;
 use idgen_tests::server::LOCAL;
-use idgen_tests::{Generator::Segment, Ledger, Server, Writers, until};
+use idgen_tests::{Generator::Segment, HandDriven, Ledger, Server, Writers, until};
 use std::thread;
 
 #[test]
@@ -22,12 +22,13 @@ fn sixty_four_connections_with_step_one_wait_and_never_fail() {
 #[test]
 fn racing_grants_never_overlap() {
     let (server, ledger) = (Server::local(&[]), Ledger::default());
-    let request = r#"{"grant": {"tag": "t", "step": 1, "least": 1, "above": 0, "is_remembered": true}}"#;
-    let grant = format!("(convert_from(idgen.serve(2, '{request}'), 'UTF8')::json->'block'->'block'->>'last')::bigint");
-    server.sql(&format!("SELECT {grant}"));
+    let request = serde_json::json!({"grant": {"tag": "t", "step": 1, "least": 1, "above": 0}});
+    // A member each, so that no row but the counter's makes them take turns.
+    let calls = [(); 8].map(|()| HandDriven::join(&server).call(&request));
     thread::scope(|scope| {
-        for _ in 0..8 {
+        for call in &calls {
             scope.spawn(|| {
+                let grant = format!("({}->'receipted'->1->'block'->'block'->>'last')::bigint", *call);
                 ledger.record(Segment("t"), 0, std::time::Instant::now(), server.connect().draw(&grant, 3000).unwrap())
             });
         }

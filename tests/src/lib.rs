@@ -4,6 +4,7 @@
 pub mod campaign;
 pub mod copies;
 pub mod ledger;
+pub mod letters;
 pub mod operator;
 pub mod proxy;
 pub mod sandbox;
@@ -12,6 +13,7 @@ pub mod session;
 pub mod writers;
 
 pub use ledger::{Generator, Ledger};
+pub use letters::HandDriven;
 pub use operator::Operator;
 pub use proxy::{Link, Proxy};
 pub use server::Server;
