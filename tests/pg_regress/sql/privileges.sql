@@ -49,7 +49,7 @@ RESET ROLE;
 
 SELECT idgen.unpin(7), idgen.describe_tag('orders');
 SELECT fails($$SELECT idgen.serve(999, '')$$);
-SELECT fails($$SELECT idgen.serve(2, 'nonsense')$$);
+SELECT fails($$SELECT idgen.serve(3, 'nonsense')$$);
 
 SET client_min_messages = warning;
 DROP OWNED BY regress_app CASCADE;
