@@ -3,7 +3,7 @@
 use super::join;
 use super::route::{self, Way};
 use crate::allocator::store::Postgres;
-use crate::allocator::{listing, record};
+use crate::allocator::{home, listing, record};
 use crate::logic::draw::block::Steps;
 use crate::logic::draw::slot::{SlotKey, Source, Statistics};
 use crate::logic::error::{Error, Failure, Result};
@@ -66,6 +66,8 @@ pub fn server() -> Result<Status> {
     let (shared, layout) = (shared()?, settings::layout()?);
     let (mode, lease, link) = (shared.server.mode(), shared.snowflakes.lease(), shared.link.status());
     let is_member = mode.role == Role::Member;
+    // On a standby, the agent starts only once a session has looked the home up.
+    home::find(shared);
     let (record, waiting_for) = match record::peek() {
         Ok(record) => (record, obstacle(shared, record.unwrap_or_default())?),
         Err(error) => (None, Some(error.into())),

@@ -84,7 +84,7 @@ fn members_follow_the_allocator_to_its_synchronous_standby() {
     members.iter().for_each(|member| ledger.draw(member, 1000));
     ledger.draw(&Server::start(&[&both]), 1000);
     writers.into_iter().for_each(|writers| drop(writers.finish()));
-    assert_eq!(standby.sql("SELECT count(*) FROM idgen.nodes"), "3");
+    assert_eq!(standby.sql("SELECT count(*) FROM idgen.nodes WHERE node > 0"), "3");
     ledger.check();
 }
 

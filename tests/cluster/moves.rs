@@ -149,12 +149,17 @@ fn a_member_that_is_pointed_at_another_allocator_refuses_until_it_is_pointed_bac
 
 #[test]
 fn a_dump_from_another_fleet_refuses_until_its_keys_are_covered() {
-    let (_old, [source, _], _) = fleet(&[]);
+    let (old, [source, second], _) = fleet(&[]);
     source.sql("CREATE TABLE orders (number bigint PRIMARY KEY DEFAULT segment_next('t')); INSERT INTO orders SELECT FROM generate_series(1, 5000)");
     let other = Server::local(&[]);
     let copy = Server::from_dump(&source.dump(&[]), &[&pointing_at(other.port)]);
     let insert = "INSERT INTO orders SELECT FROM generate_series(1, 5000)";
-    copy.sql(copy.refusal(insert).says("this database draws on another fleet").remedy());
+    let refusal = copy.refusal(insert).says("draws on another fleet");
+    drop((old, source, second));
+    copy.sql(refusal.remedy());
+    // The dump's list names both, and either could know more than it does.
+    other.await_true("SELECT count(*) = 2 FROM idgen.members WHERE missing AND heard_at IS NULL");
+    other.sql("SELECT idgen.retire(name) FROM idgen.members WHERE heard_at IS NULL");
     copy.sql(insert);
 }
 
@@ -164,7 +169,9 @@ fn a_member_back_on_local_has_only_stale_tags_and_needs_a_pin() {
     member.reload(&[LOCAL]);
     member.refusal("SELECT snowflake_next()").says("node 0 is not its own").says("idgen.node_id");
     member.refusal("SELECT segment_next('t')").says("is stale");
-    member.refusal("SELECT segment_next('t') WHERE segment_create('t')").says("is stale");
+    member
+        .refusal("SELECT segment_next('t') WHERE segment_create('t', if_not_exists => true) IS NOT NULL")
+        .says("is stale");
     member.reload(&["idgen.node_id = 900"]);
     let highest = allocator.sql("SELECT max_id FROM idgen.segment_status WHERE tag = 't'");
     member.sql(&member.refusal("SELECT segment_next('t')").remedy().replace('N', &highest));
@@ -188,7 +195,10 @@ fn editing_the_connection_string_in_an_outage_keeps_the_lease_and_the_blocks() {
     member.reload(&[&pointing_at(allocator.port)]);
     member.await_true("(idgen_status()->'allocator'->'connected')::boolean");
     assert_eq!(
-        [member.sql(draw), allocator.sql("SELECT count(*), bool_or(moved) FROM idgen.members, idgen.nodes")],
+        [
+            member.sql(draw),
+            allocator.sql("SELECT count(*), bool_or(moved) FROM idgen.members, idgen.nodes WHERE node > 0")
+        ],
         ["1|3", "1|f"]
     );
 }

@@ -77,8 +77,8 @@ fn a_primary_that_comes_back_before_its_standby_stays_within_a_switchovers_skip(
     link.set(Link::Cut);
     primary.boot();
     ledger.draw(&primary, 4000);
-    primary.refusal("SELECT segment_next('t')").says("standbys have not reconnected");
-    primary.refusal("SELECT segment_advance('t', 1000000)").says("standbys have not reconnected");
+    primary.refusal("SELECT segment_next('t')").says("a standby could still take over");
+    primary.refusal("SELECT segment_advance('t', 1000000)").says("a standby could still take over");
     primary.crash();
     standby.promote();
     ledger.draw_as(primary.port, &mut standby.connect(), 4000);

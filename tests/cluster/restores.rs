@@ -209,7 +209,7 @@ fn larger_blocks_allow_no_more_until_a_member_has_heard_of_them() {
     member.stop();
     allocator.reload(&[IMPATIENT]);
     allocator.sql("SELECT segment_alter('small', 1000, 1000000)");
-    let many = "SELECT max(segment_next('small')) FROM generate_series(1, 300)";
+    let many = "SELECT max(segment_next('small')) FROM generate_series(1, 800)";
     allocator.refusal(many).says("53000");
     member.boot();
     allocator.await_value(many);
@@ -231,7 +231,7 @@ fn recover_goes_on_without_a_member_that_is_gone_and_it_may_still_come_back() {
     staying.reload(&[IMPATIENT]);
     let refusal =
         staying.refusal("SELECT max(segment_next('t')) FROM generate_series(1, 1000)").says("reports from gone (");
-    assert!(backup.sql(refusal.remedy()).contains("gone ("));
+    assert_eq!(backup.sql(refusal.remedy()), "t");
     staying.reload(&[PATIENT]);
     ledger.draw(&staying, 20_000);
     ledger.draw(&backup, 100);
@@ -293,7 +293,7 @@ fn a_restart_or_a_prompt_failover_needs_no_operator_with_a_member_down() {
 }
 
 #[test]
-fn an_allocator_that_no_member_hears_stays_within_what_a_restore_skips() {
+fn an_allocator_that_no_member_hears_stays_under_its_ceiling() {
     let (mut allocator, address, member, ledger) = fleet_of_one();
     let mut backup = allocator.backup(&[]);
     address.set(Link::Cut);
@@ -302,7 +302,7 @@ fn an_allocator_that_no_member_hears_stays_within_what_a_restore_skips() {
     allocator.sql("SELECT pg_sleep(3.1)");
     let mut session = allocator.connect();
     let refusal = (0..200).find_map(|_| ledger.try_draw(&mut session, 0, BOTH[1], 100).err());
-    refusal.expect("it drew beyond the skip").says("no member is connected");
+    refusal.expect("it drew beyond the ceiling").says("highest ceiling");
     allocator.crash();
     backup.boot();
     address.retarget(backup.port);
