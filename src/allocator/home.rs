@@ -5,10 +5,11 @@ use crate::logic::error::{Elsewhere, Error, Result};
 use crate::pg::origin::{self, Home};
 use crate::pg::{database, recovery, xact};
 use crate::shared::memory::{self, Shared};
+use crate::shared::server::KnownHome;
 
 pub fn find(shared: &Shared) -> Option<Home> {
     match shared.server.home() {
-        Some(known) if !recovery::in_progress() => known,
+        known if known != KnownHome::Unread && !recovery::in_progress() => known.get(),
         _ => shared.server.load_home(read(), recovery::in_progress()),
     }
 }

@@ -83,9 +83,7 @@ pub fn change<R>(edit: impl FnOnce(&mut Record) -> R) -> Result<R> {
         let (has_forgotten, here) = (record.loss().is_some() && record.term != before.term, database::current());
         shared.server.reroute(|key| match key.source {
             Source::Counter { database, .. } => database == here && (has_forgotten || record.tenure != before.tenure),
-            Source::Allocator => {
-                has_forgotten && shared.server.home().flatten().is_some_and(|home| home.database == here)
-            }
+            Source::Allocator => has_forgotten && shared.server.home().get().is_some_and(|home| home.database == here),
         });
     }
     Ok(result)

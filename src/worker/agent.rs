@@ -9,6 +9,7 @@ use crate::pg::{clock, database, guc, process, recovery, xact};
 use crate::settings::{self, AllocatorSetting};
 use crate::shared::memory::{self, Shared};
 use crate::shared::mode::{Mode, Role};
+use crate::shared::server::KnownHome;
 
 const PAUSE: Millis = 100;
 /// For the database of a server that has no home.
@@ -49,9 +50,10 @@ fn wanted_in(shared: &Shared) -> Option<u32> {
     if !is_ready || shared.server.configured_mode().role != Role::Member {
         return None;
     }
-    match shared.server.home()? {
-        Some(home) => Some(home.database),
-        None => shared.chores.is_agent_wanted().then_some(NOWHERE),
+    match shared.server.home() {
+        KnownHome::Unread => None,
+        KnownHome::At(home) => Some(home.database),
+        KnownHome::Nowhere => shared.chores.is_agent_wanted().then_some(NOWHERE),
     }
 }
 

@@ -50,7 +50,7 @@ impl Relay {
 }
 
 fn served(shared: &Shared) -> Option<u32> {
-    let home = shared.server.home()??;
+    let home = shared.server.home().get()?;
     (home.is_allocator && shared.server.mode().role != Role::Member).then_some(home.database)
 }
 

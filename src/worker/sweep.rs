@@ -3,6 +3,7 @@
 //! A database that is used brings itself up to date, so only a new allocator waits for a sweep: see
 //! `state::check_gathered`.
 
+use super::backoff::Backoff;
 use crate::logic::time::{Millis, Monotonic};
 use crate::pg::bgworker::DatabaseWorker;
 use crate::pg::{clock, database, xact};
@@ -21,7 +22,7 @@ pub struct Sweep {
     has_failed: bool,
     has_put_off: bool,
     retry_at: Option<Monotonic>,
-    retry_after: Millis,
+    backoff: Backoff,
     has_warned: bool,
 }
 
@@ -36,7 +37,7 @@ impl Sweep {
             has_failed: false,
             has_put_off: false,
             retry_at: None,
-            retry_after: RETRY,
+            backoff: Backoff::new(RETRY, LONGEST_RETRY),
             has_warned: false,
         }
     }
@@ -79,10 +80,9 @@ impl Sweep {
     fn finish(&mut self) {
         self.underway = None;
         if std::mem::take(&mut self.has_failed) {
-            self.retry_at = Some(clock::monotonic() + self.retry_after);
-            self.retry_after = (2 * self.retry_after).min(LONGEST_RETRY);
+            self.retry_at = Some(clock::monotonic() + self.backoff.pause());
         } else {
-            self.retry_after = RETRY;
+            self.backoff.reset();
         }
         // Another may be wanted already.
         self.shared.signals.worker().set();

@@ -151,6 +151,7 @@ fn a_member_that_is_pointed_at_another_allocator_refuses_until_it_is_pointed_bac
 fn a_dump_from_another_fleet_refuses_until_its_keys_are_covered() {
     let (old, [source, second], _) = fleet(&[]);
     source.sql("CREATE TABLE orders (number bigint PRIMARY KEY DEFAULT segment_next('t')); INSERT INTO orders SELECT FROM generate_series(1, 5000)");
+    source.await_true("SELECT count(*) = 2 FROM idgen.roster");
     let other = Server::local(&[]);
     let copy = Server::from_dump(&source.dump(&[]), &[&pointing_at(other.port)]);
     let insert = "INSERT INTO orders SELECT FROM generate_series(1, 5000)";
