@@ -1,4 +1,4 @@
-//! What each call costs in a query, beside its peers and beside 0.1.0.
+//! What each call costs in a query, beside its peers and beside 0.2.0.
 
 use crate::cost::{self, Subject};
 use crate::functions::{self, Function, NEW, RELEASED};
@@ -44,7 +44,7 @@ fn subject(server: &Server, function: Function) -> (String, Subject<'_>) {
 
 pub fn run(server: &Server) {
     let [crowded, adopted] = [(); 2].map(|()| Server::start(&[LOCAL, SETTINGS]));
-    let old = Server::released("0.1.0", &[LOCAL, SETTINGS]);
+    let old = Server::released("0.2.0", &[LOCAL, SETTINGS]);
     [server, &adopted].into_iter().chain(&old).for_each(functions::prepare);
     functions::adopt(&adopted);
     crowded.sql(
@@ -58,7 +58,7 @@ pub fn run(server: &Server) {
     for function in RELEASED {
         subjects.push(subject(server, function));
         subjects.extend(
-            old.iter().map(|old| subject(old, function)).map(|(name, subject)| (format!("0.1.0's {name}"), subject)),
+            old.iter().map(|old| subject(old, function)).map(|(name, subject)| (format!("0.2.0's {name}"), subject)),
         );
     }
     subjects
@@ -72,13 +72,13 @@ pub fn run(server: &Server) {
     let (names, subjects): (Vec<_>, Vec<_>) = subjects.into_iter().unzip();
     let [one, two] = [1, 2].map(|clients| cost::measure(&subjects, clients));
     let cost = |wanted: &str| names.iter().position(|name| name == wanted).map(|index| [&one[index], &two[index]]);
-    header(&["net cost of a call, ns", "1 client", "2 clients", "times as fast as 0.1.0"]);
+    header(&["net cost of a call, ns", "1 client", "2 clients", "times as fast as 0.2.0"]);
     let mut medians = Vec::new();
     for (name, [one, two]) in
-        names.iter().filter(|name| !name.starts_with("0.1.0")).map(|name| (name, cost(name).unwrap()))
+        names.iter().filter(|name| !name.starts_with("0.2.0")).map(|name| (name, cost(name).unwrap()))
     {
         let gain =
-            cost(&format!("0.1.0's {name}")).map_or_else(String::new, |[old, _]| format!("{:.1}", ratio(old, one)));
+            cost(&format!("0.2.0's {name}")).map_or_else(String::new, |[old, _]| format!("{:.2}", ratio(old, one)));
         println!("| {name} | {:.1} | {:.1} | {gain} |", median(one), median(two));
         medians.push((name.as_str(), median(one)));
     }

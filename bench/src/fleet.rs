@@ -2,6 +2,7 @@
 
 use crate::cost::{self, Subject};
 use crate::{SETTINGS, header, median, ratio};
+use idgen_tests::letters::{HandDriven, PROTOCOL};
 use idgen_tests::{Link, Proxy, Server};
 use serde_json::{Value, json};
 use std::time::{Duration, Instant, SystemTime};
@@ -24,7 +25,6 @@ pub fn run(allocator: &Server) {
     }
     distant(allocator);
     capacity(allocator);
-    reports();
     resumption();
 }
 
@@ -50,24 +50,23 @@ fn distant(allocator: &Server) {
 
 /// Speaks the members' protocol, one request at a time, against a registry that fills up.
 fn capacity(allocator: &Server) {
-    let lease = |n: u64| {
+    const MEMBERS: usize = 1000;
+    let lease = |member: &HandDriven| {
         let clock = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
         let layout = json!({"epoch": 1_767_225_600_000u64, "node_bits": 10, "sequence_bits": 12});
-        let claim = json!({"holder": format!("{:032x}", n % 1000), "name": "m", "layout": layout, "lease_time": 600_000, "clock": clock, "reached": 0});
-        json!({"lease": {"claim": claim}})
+        json!({"lease": {"holder": member.id, "name": "m", "layout": layout, "lease_time": 600_000, "clock": clock, "reached": 0}})
     };
+    let members: Vec<_> = (0..MEMBERS).map(|_| HandDriven::join(allocator)).collect();
     let mut session = allocator.connect();
-    let mut call = |request: Value| exchange(&mut session, request);
-    let joining = crate::seconds(|| (0..1000).for_each(|n| call(lease(n))));
+    let joining =
+        crate::seconds(|| members.iter().for_each(|member| exchange(&mut session, member.letter(&lease(member)))));
     header(&["requests a second at the allocator", "1 connection", "8 connections"]);
-    println!("| new lease, filling 1,000 numbers | {:.0} | |", 1000.0 / joining);
-    let kinds: [(&str, &(dyn Fn(u64) -> Value + Sync)); 3] = [
-        (
-            "segment grant",
-            &|_| json!({"grant": {"tag": "load", "step": 1000, "least": 1, "above": 0, "is_remembered": true}}),
-        ),
+    println!("| new lease, filling 1,000 numbers | {:.0} | |", MEMBERS as f64 / joining);
+    type Kind<'a> = &'a (dyn Fn(&HandDriven) -> Value + Sync);
+    let kinds: [(&str, Kind); 3] = [
+        ("segment grant", &|_| json!({"grant": {"tag": "load", "step": 1000, "least": 1, "above": 0}})),
         ("lease renewal", &lease),
-        ("heartbeat", &|_| json!({"hello": {"start": format!("{:032x}", 1), "term": 0, "is_standby": false}})),
+        ("heartbeat", &HandDriven::hello),
     ];
     for (name, request) in kinds {
         let [one, eight] = [1, 8].map(|connections| {
@@ -76,7 +75,8 @@ fn capacity(allocator: &Server) {
                 let mut session = allocator.connect();
                 (0..)
                     .take_while(|_| started.elapsed().as_secs() < 3)
-                    .map(|_| exchange(&mut session, request(rand::random())))
+                    .map(|_| &members[rand::random_range(0..MEMBERS)])
+                    .map(|member| exchange(&mut session, member.letter(&request(member))))
                     .count()
             };
             let served: usize = std::thread::scope(|scope| {
@@ -86,33 +86,6 @@ fn capacity(allocator: &Server) {
             served / 3
         });
         println!("| {name} | {one} | {eight} |");
-    }
-}
-
-/// What a full fleet's reports take, when nothing is forgotten and when the allocator is behind on every tag.
-fn reports() {
-    const MEMBERS: u64 = 1023;
-    let allocator = Server::start(&[idgen_tests::server::LOCAL, SETTINGS]);
-    allocator.sql("SELECT count(segment_create('tag_' || n, 1000)) FROM generate_series(0, 999) n");
-    header(&["1,023 members report 1,000 tags and 1,023 members each, over 4 connections", "seconds"]);
-    let id = |member: u64| format!("{:032x}", member + 1);
-    for (label, highest) in [("after a restart", 500), ("after a restore", 5_000_000)] {
-        let members = (0..MEMBERS).map(|member| json!({"member": {"id": id(member), "name": "m", "revision": 0}}));
-        let tags = (0..1000).map(|n| json!({"tag": [format!("tag_{n}"), {"highest": highest, "cut": 0, "floor": 0, "steps": {"step": 1000, "max_step": 1_000_000}}]}));
-        let pages = [members.collect::<Value>(), tags.collect()];
-        let next = std::sync::atomic::AtomicU64::new(0);
-        let taken = crate::seconds_on_threads(4, || {
-            let mut session = allocator.connect();
-            for member in std::iter::repeat_with(|| next.fetch_add(1, std::sync::atomic::Ordering::Relaxed))
-                .take_while(|&member| member < MEMBERS)
-            {
-                for (facts, is_last) in pages.iter().zip([false, true]) {
-                    let report = json!({"member": id(member), "name": "m", "term": 0, "last_reported": 1, "is_foreign": false, "facts": facts, "is_last": is_last});
-                    exchange(&mut session, json!({"report": report}));
-                }
-            }
-        });
-        println!("| {label} | {taken:.1} |");
     }
 }
 
@@ -138,13 +111,13 @@ fn resumption() {
 }
 
 /// Repeats a request that meets a lock, as a member does.
-fn exchange(session: &mut idgen_tests::Session, request: Value) {
-    let call = format!("CALL idgen.exchange(2, '{}', NULL)", hex::encode(request.to_string()));
+fn exchange(session: &mut idgen_tests::Session, letter: Value) {
+    let call = format!("CALL idgen.exchange({PROTOCOL}, '{}', NULL)", hex::encode(letter.to_string()));
     loop {
         let reply: Value = serde_json::from_slice(&hex::decode(session.sql(&call)).unwrap()).unwrap();
         match reply.get("failed") {
             Some(failure) => assert_eq!(failure["sqlstate"], "55P03", "{failure}"),
-            None => return,
+            None => return assert!(reply.get("later").is_none(), "{reply}"),
         }
     }
 }

@@ -8,7 +8,7 @@ pub const ROWS: usize = 100_000;
 /// A name, a call on `n`, and the column of the inputs that is `n`.
 pub type Function = (&'static str, &'static str, &'static str);
 
-/// Those that 0.1.0 has too.
+/// Those that are timed beside the last release.
 pub const RELEASED: [Function; 22] = [
     ("segment_next", "segment_next('t')", "number"),
     ("snowflake_next", "snowflake_next()", "number"),
@@ -85,7 +85,7 @@ const PEERS: [(&str, &[Function]); 4] = [
     ),
 ];
 
-/// Makes the tables `small` and `large`, and all that the calls name. It works on 0.1.0 too.
+/// Makes the tables `small` and `large`, and all that the calls name.
 pub fn prepare(server: &Server) {
     server.sql(
         "SELECT segment_create('t'), segment_create('ranges'), opaque_create('short', 7), opaque_create('long'), opaque_create('wide', 22);

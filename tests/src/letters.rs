@@ -3,10 +3,10 @@
 use crate::{Server, until};
 use serde_json::{Value, json};
 
-const PROTOCOL: i32 = 3;
+pub const PROTOCOL: i32 = 3;
 
 pub struct HandDriven {
-    id: String,
+    pub id: String,
     term: i64,
 }
 
@@ -14,9 +14,8 @@ impl HandDriven {
     /// Returns once it is listed, has reported, and may draw.
     pub fn join(allocator: &Server) -> HandDriven {
         let mut member = HandDriven { id: format!("{:032x}", rand::random::<u128>()), term: 0 };
-        let hello = json!({"hello": {"start": member.id, "name": member.id, "is_standby": false, "is_related": false}});
         until("the member is welcome", || {
-            let welcome = member.send(allocator, &hello)["welcome"].take();
+            let welcome = member.send(allocator, &member.hello())["welcome"].take();
             member.term = welcome["term"].as_i64().unwrap();
             if welcome["wants_report"] == true {
                 member.send(allocator, &HandDriven::report(&[]));
@@ -26,13 +25,21 @@ impl HandDriven {
         member
     }
 
+    pub fn hello(&self) -> Value {
+        json!({"hello": {"start": self.id, "name": self.id, "is_standby": false, "is_related": false}})
+    }
+
+    pub fn letter(&self, request: &Value) -> Value {
+        json!({"from": {"member": self.id, "term": self.term, "receipt": 0}, "request": request})
+    }
+
     pub fn report(facts: &[Value]) -> Value {
         json!({"report": {"era": 0, "is_foreign": false, "facts": facts, "is_last": true}})
     }
 
     /// An SQL expression for the reply, as `json`. To the allocator, every earlier reply was lost.
     pub fn call(&self, request: &Value) -> String {
-        let letter = json!({"from": {"member": self.id, "term": self.term, "receipt": 0}, "request": request});
+        let letter = self.letter(request);
         format!("convert_from(idgen.serve({PROTOCOL}, '{letter}'), 'UTF8')::json")
     }
 
