@@ -5,6 +5,7 @@ use super::store::Postgres;
 use crate::logic::codes::opaque::OpaqueKey;
 use crate::logic::draw::block::Steps;
 use crate::logic::error::Result;
+use crate::logic::fleet::history::RESTORE_SKIP;
 use crate::logic::fleet::lease::{Entry, Lease};
 use crate::logic::fleet::listing::KnownMember;
 use crate::logic::fleet::memory;
@@ -54,7 +55,12 @@ impl From<OldFact> for Fact {
             }
             OldFact::Key(name, key) => Fact::Key(name, key),
             OldFact::Tag(tag, OldTag { highest, cut, floor, steps }) => {
-                Fact::Tag(tag, TagFact { highest, ceiling: highest, cut, floor, steps, is_own: false })
+                // That allocator could get this far before a member heard of it.
+                let unheard = i64::from(RESTORE_SKIP) * steps.map_or(0, |steps| steps.max_step);
+                Fact::Tag(
+                    tag,
+                    TagFact { highest, ceiling: highest.saturating_add(unheard), cut, floor, steps, is_own: false },
+                )
             }
         }
     }

@@ -3,7 +3,7 @@
 //! The hooks' own frames own nothing, so an error in the statement may jump over them.
 
 use super::local::Local;
-use super::{cache, planner, report, schema, sequence, text, xact};
+use super::{cache, planner, process, report, schema, sequence, text, xact};
 use crate::logic::error::Result;
 use pgrx::pg_sys::{self, AlterTableType, NodeTag, ObjectAccessType, Oid};
 use pgrx::{PgList, PgXactCallbackEvent, pg_guard};
@@ -211,11 +211,47 @@ unsafe extern "C-unwind" fn before(statement: *mut pg_sys::Node) -> bool {
                     tell(Intent::DropExtension);
                 }
             }
-            NodeTag::T_GrantStmt => return grant(&*statement.cast(), tell),
+            NodeTag::T_GrantStmt => {
+                grant_seat_too(&*statement.cast());
+                return grant(&*statement.cast(), tell);
+            }
             _ => {}
         }
     }
     true
+}
+
+/// A role that an older dump lets read `idgen.state` could dump the database, and still has to.
+///
+/// # Safety
+/// The statement must be well formed.
+unsafe fn grant_seat_too(statement: &pg_sys::GrantStmt) {
+    let is_on_tables = statement.objtype == pg_sys::ObjectType::OBJECT_TABLE
+        && statement.targtype == pg_sys::GrantTargetType::ACL_TARGET_OBJECT;
+    if !(statement.is_grant && is_on_tables && process::is_restoring()) {
+        return;
+    }
+    // SAFETY: the objects of such a statement are names of relations, and only a copy of it is changed.
+    unsafe {
+        let tables = PgList::<pg_sys::RangeVar>::from_pg(statement.objects);
+        let is_state = |&table: &*mut pg_sys::RangeVar| {
+            (*table).schemaname.as_ref().is_some_and(|schema| CStr::from_ptr(schema) == schema::IDGEN)
+                && CStr::from_ptr((*table).relname) == c"state"
+        };
+        if tables.len() == 1
+            && tables.head().filter(is_state).is_some()
+            && schema::relation(schema::IDGEN, c"seat").is_some()
+            && schema::relation(schema::IDGEN, c"state").is_some_and(|state| schema::is_owner(state.to_u32()))
+            && PgList::<pg_sys::AccessPriv>::from_pg(statement.privileges)
+                .iter_ptr()
+                .all(|right| (*right).cols.is_null())
+        {
+            let copy = pg_sys::copyObjectImpl(std::ptr::from_ref(statement).cast()).cast::<pg_sys::GrantStmt>();
+            let seat = PgList::<pg_sys::RangeVar>::from_pg((*copy).objects).head().expect("as in the original");
+            (*seat).relname = pg_sys::pstrdup(c"seat".as_ptr());
+            pg_sys::ExecuteGrantStmt(copy);
+        }
+    }
 }
 
 /// An older dump grants on functions by the signatures that they had then.

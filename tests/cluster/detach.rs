@@ -41,9 +41,12 @@ fn detach_and_insert(copy: &mut Server) {
 fn a_clone_of_a_member_is_detached_by_one_call_and_cannot_rejoin_unnoticed() {
     let (allocator, member) = fleet();
     let drawn = member.number("SELECT segment_next('loose')");
+    allocator.sql("SELECT segment_create('gone'), segment_next('gone', 'acme'), segment_drop('gone')");
+    member.await_memory();
     let mut clone = member.backup(&[IMPATIENT]);
     clone.boot();
     detach_and_insert(&mut clone);
+    clone.refusal("SELECT segment_next('gone')").says("does not exist");
     assert!(clone.number("SELECT segment_next('loose')") > drawn);
     assert_eq!(clone.sql(CODE), member.sql(CODE));
     clone.sql("SELECT segment_drop('loose'), setval('orders_id_seq', 2147483640)");
@@ -105,4 +108,24 @@ fn a_copy_of_a_fleets_schema_founds_no_fleet_for_a_newcomer() {
     let copy = Server::from_dump(&allocator.dump(&["--schema-only"]), &[LOCAL]);
     let newcomer = Server::member(copy.port, &[IMPATIENT]);
     newcomer.refusal("SELECT segment_create('t')").says("has drawn on a fleet");
+}
+
+#[test]
+fn each_database_is_detached_by_itself_and_a_call_that_rolled_back_can_be_repeated() {
+    let (_allocator, member) = fleet();
+    member.sql("CREATE DATABASE second");
+    let mut second = member.connect_to("second");
+    second.sql(&format!("CREATE EXTENSION idgen; {TABLES}"));
+    second.sql(INSERT);
+    let drawn = second.number("SELECT segment_next('loose', 'acme')");
+    let mut clone = member.backup(&[IMPATIENT]);
+    clone.boot();
+    clone.sql("BEGIN; SELECT idgen.detach(); ROLLBACK");
+    detach_and_insert(&mut clone);
+
+    let mut second = clone.connect_to("second");
+    second.try_sql(INSERT).unwrap_err().says("idgen.detach()");
+    second.sql("SELECT idgen.detach()");
+    second.sql(INSERT);
+    assert!(second.number("SELECT segment_next('loose', 'acme')") > drawn);
 }

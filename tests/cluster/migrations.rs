@@ -104,10 +104,13 @@ fn a_replicated_truncate_leaves_the_sequence_closed() {
     publisher.sql("CREATE PUBLICATION p FOR TABLE orders");
     let source = conninfo(publisher.port);
     subscriber.sql(&format!("CREATE SUBSCRIPTION s CONNECTION '{source}' PUBLICATION p WITH (copy_data = false)"));
+    subscriber.refusal(NEXT).says("is stale");
+    subscriber.sql("SELECT idgen_resync()");
+    let last = subscriber.number(NEXT);
     publisher.sql("TRUNCATE orders RESTART IDENTITY");
     subscriber.await_true("SELECT count(*) = 0 FROM orders");
     assert_eq!(subscriber.sql("SELECT last_value, is_called FROM orders_id_seq"), "2147483647|t");
-    assert_eq!(subscriber.number(NEXT), 11);
+    assert_eq!(subscriber.number(NEXT), last + 1);
 }
 
 #[test]

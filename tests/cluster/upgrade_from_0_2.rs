@@ -261,3 +261,18 @@ fn its_members_dump_is_a_member_of_the_upgraded_fleet() {
     Operator { allocator: &fleet.allocator, gone: &[source.port], ledger: &fleet.ledger }.draw(&fleet.allocator, 100);
     fleet.check();
 }
+
+#[test]
+fn an_update_that_rolls_back_changes_nothing_and_can_be_repeated() {
+    let Some((mut server, ledger)) = used() else { return };
+    let facts = server.sql(FACTS);
+    restart_on_the_new_library(&mut server);
+    server.sql("BEGIN; ALTER EXTENSION idgen UPDATE; ROLLBACK");
+    server.refusal("SELECT segment_next('t')").says("ALTER EXTENSION idgen UPDATE");
+    // The rewritten tables must be whole on disk too.
+    update(&server);
+    draw_everything(&server, server.port, &ledger);
+    server.crash();
+    server.boot();
+    assert_whole(&server, &facts, &ledger, server.port);
+}

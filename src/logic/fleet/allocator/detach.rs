@@ -1,6 +1,7 @@
 //! Databases whose rows come from elsewhere: a subscriber, and a copy that is to be on its own.
 
 use super::counter::Counter;
+use crate::logic::draw::block::Steps;
 use crate::logic::error::{Error, Result};
 use crate::logic::fleet::counter::{CounterRow, REMEMBERED, SUBSCRIBED};
 use crate::logic::fleet::record::{FleetId, Record, Standing, Term};
@@ -34,50 +35,50 @@ pub fn leave_fleet(store: &impl Store) -> Result<()> {
     store.change_seat(|_| Seat::default())?;
     store.forget_fleet()?;
     let record = store.record()?;
-    each_counter(
-        store,
-        "",
-        |_| true,
-        |counter| {
-            counter.edit(|row| {
-                if row.tenure == REMEMBERED {
-                    // Only the allocator knew of the skips that it had paid.
-                    *row = CounterRow { tenure: record.tenure, paid: record.skips, ..*row };
-                }
-                (row.ceiling, row.offered) = (0, 0);
-            });
-            counter.save();
-        },
-    )
+    each_line(store, "", |name| {
+        let Some(mut counter) = Counter::lock_row(store, name, record)? else { return Ok(()) };
+        counter.edit(|row| {
+            if row.tenure == REMEMBERED {
+                // Only the allocator knew of the skips that it had paid.
+                (row.tenure, row.paid) = (record.tenure, record.skips);
+            }
+            (row.ceiling, row.offered) = (0, 0);
+        });
+        counter.save();
+        // A database beside its server's home has saved what it drew, but no tags. A dropped one was cut.
+        let lacks_tag = counter.is_dropped() && counter.is_live() && counter.row().cut < counter.highest();
+        drop(counter);
+        let tag = name::split(&name).map_or(name, |(tag, _)| name::clip(tag));
+        if lacks_tag && (tag == name || store.counter(&tag)?.is_none()) {
+            store.insert_tag(tag, Steps::default(), CounterRow::new(0, &record, store.random()))?;
+        }
+        Ok(())
+    })
 }
 
 /// For a tag whose keys a publisher draws. It and its scopes grant nothing until they are moved past those.
 pub fn suspend(store: &impl Store, tag: Name) -> Result<()> {
-    let suspend = |counter: &mut Counter<_>| {
-        if counter.is_live() {
+    let record = store.record()?;
+    let suspend = |name| {
+        if let Some(mut counter) = Counter::lock_row(store, name, record)?.filter(Counter::is_live) {
             counter.edit(|row| row.tenure = SUBSCRIBED);
             counter.cut(counter.highest());
         }
+        Ok(())
     };
-    Counter::lock_row(store, tag, store.record()?)?.iter_mut().for_each(suspend);
-    let scopes = format!("{tag}{}", name::SEPARATOR);
-    each_counter(store, &scopes, |name| name.starts_with(&scopes), suspend)
+    suspend(tag)?;
+    each_line(store, &format!("{tag}{}", name::SEPARATOR), suspend)
 }
 
-/// In the order of their names, from `after` for as long as they are `wanted`.
-fn each_counter<'a, S: Store>(
-    store: &'a S,
-    after: &str,
-    is_wanted: impl Fn(&str) -> bool,
-    change: impl Fn(&mut Counter<'a, S>),
-) -> Result<()> {
-    let (record, mut after) = (store.record()?, Some(after.to_owned()));
+/// Those whose names go on from `prefix`.
+fn each_line(store: &impl Store, prefix: &str, visit: impl Fn(Name) -> Result<()>) -> Result<()> {
+    let mut after = Some(prefix.to_owned());
     while let Some(last) = after.take() {
         for line in store.lines_after(&last)? {
-            if !is_wanted(&line.name) {
+            if !line.name.starts_with(prefix) {
                 return Ok(());
             }
-            Counter::lock_row(store, name::clip(&line.name), record)?.iter_mut().for_each(&change);
+            visit(name::clip(&line.name))?;
             after = Some(line.name);
         }
     }
