@@ -312,7 +312,7 @@ impl Error {
             Starting(_) => "This takes a few seconds. If it lasts, the allocator's log names any database that holds it up, and it needs two free max_worker_processes.".into(),
             AtCeiling(_) => "Start a member. If the members have moved to another allocator, set idgen.allocator to that one here too. Name any that is gone for good to idgen.retire(); the view idgen.members lists them.".into(),
             UnknownMember(_) => "The view idgen.members at the allocator lists them.".into(),
-            NotAllocator(Elsewhere::Copy) => "Set idgen.allocator to the new allocator, on every server.".into(),
+            NotAllocator(Elsewhere::Copy) => "Set idgen.allocator to the new allocator, on every server. If that one and the members that moved are gone for good, name those members to idgen.retire() here.".into(),
             OtherFleet(_) => "Point idgen.allocator back at the fleet's allocator, or at a restored backup of it. To change fleets, first stop the old allocator, and stop or repoint every server that draws on it. Then run SELECT idgen.change_fleet();".into(),
             LeftFleet => "Set idgen.allocator back to the fleet's allocator. To leave the fleet, set idgen.node_id to a number that idgen.nodes at the allocator does not list, and that the fleet will never use. A copy for tests or staging is cut loose by idgen.detach().".into(),
             NoCopy(_) => "Only a copy is detached, the allocator's own database first.".into(),

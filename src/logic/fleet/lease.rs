@@ -109,7 +109,14 @@ impl Registrar {
         is_unsure: bool,
     ) -> Option<Entry> {
         match held {
-            Some(_) if is_unsure && claim.held.is_none_or(|lease| lease.until <= self.now) => None,
+            Some(held)
+                if is_unsure
+                    && !claim.held.is_some_and(|lease| lease.is_same(held.lease) && lease.until > self.now) =>
+            {
+                None
+            }
+            // It has had another since, so this one ran out in history that is lost.
+            Some(held) if claim.held.is_some_and(|lease| lease.from > held.lease.from) => None,
             Some(held) => self.renew(held, claim),
             None => self.resume(claimed, claim),
         }
@@ -125,7 +132,9 @@ impl Registrar {
     /// have gone to anyone else, whatever was lost. A pin can, so it is never resumed.
     pub fn resume(&self, known: Option<&Entry>, claim: &Claim) -> Option<Entry> {
         let held = claim.held.filter(|held| held.until > self.now + self.allowed_skew())?;
-        let is_taken = |entry: &Entry| entry.pinned || entry.is_held() && entry.lease.until > self.now;
+        let is_succeeded = |entry: &Entry| entry.lease.from >= held.until;
+        let is_taken =
+            |entry: &Entry| entry.pinned || is_succeeded(entry) || entry.is_held() && entry.lease.until > self.now;
         if claim.pin.is_some() || self.own == Some(held.node) || known.is_some_and(is_taken) {
             return None;
         }
@@ -220,6 +229,13 @@ impl Registrar {
         if skip == 0 {
             return Vec::new();
         }
+        let mut changed = self.cover_known(registry);
+        changed.extend(self.hold_back(&[registry, &changed].concat(), skip));
+        changed
+    }
+
+    /// The same for renewals and takeovers alone.
+    pub fn cover_known(&mut self, registry: &[Entry]) -> Vec<Entry> {
         let one_more_lease = |until: UnixTime| until.max(self.now) + self.lease_time + HEADROOM;
         let mut changed: Vec<Entry> =
             self.of_others(registry).filter(|entry| entry.is_held() || entry.lease.until > self.now).collect();
@@ -231,19 +247,21 @@ impl Registrar {
             }
             entry.lease.until = one_more_lease(entry.lease.until);
         }
-        let lost_until = one_more_lease(self.now);
-        let mut known = by_node(registry);
-        known.extend(by_node(&changed));
-        let held_back: Vec<u32> = self.free(&known).take(skip as usize).collect();
-        changed.extend(held_back.into_iter().map(|node| Entry {
-            lease: Lease { node, from: self.now, until: lost_until },
+        self.lost_until = self.lost_until.max(one_more_lease(self.now));
+        changed
+    }
+
+    /// Keeps the next `count` numbers from everyone for a lease, since they may have been given out.
+    pub fn hold_back(&self, registry: &[Entry], count: u32) -> Vec<Entry> {
+        let known = by_node(registry);
+        let closed = |node| Entry {
+            lease: Lease { node, from: self.now, until: self.now + self.lease_time + HEADROOM },
             holder: Holder::Nobody,
             name: "held back after a failover".into(),
             pinned: false,
             renewed: self.now,
-        }));
-        self.lost_until = self.lost_until.max(lost_until);
-        changed
+        };
+        self.free(&known).take(count as usize).map(closed).collect()
     }
 
     /// Nobody can have renewed the allocator's own number, or taken it over.

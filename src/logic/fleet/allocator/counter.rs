@@ -51,7 +51,11 @@ impl<'a, S: Store> Counter<'a, S> {
     fn lock_scope(self, name: Name) -> Result<Self> {
         let store = self.store;
         loop {
-            if let Some(scope) = Counter::lock_row(store, name, self.record)? {
+            if let Some(mut scope) = Counter::lock_row(store, name, self.record)? {
+                // An offer that comes of a skip is told with all the others, or once its tag is back.
+                if scope.row.moved == Lsn(0) {
+                    scope.row.moved = self.row.moved;
+                }
                 return Ok(Counter { _parent: Some(Box::new(self)), ..scope });
             }
             self.check_live()?;
@@ -61,15 +65,13 @@ impl<'a, S: Store> Counter<'a, S> {
     }
 
     fn lock_tag(store: &'a S, tag: Name, record: Record) -> Result<Self> {
-        loop {
-            match Counter::lock_row(store, tag, record)? {
-                Some(counter) if counter.steps.is_some() => return Ok(counter),
-                // Logical replication, or a partial restore, may have brought the tag alone.
-                None if store.steps(&tag)?.is_some() => return Err(Error::StaleCounter(tag.to_string())),
-                tombstone => {
-                    drop(tombstone);
-                    return Err(unknown(store, tag, &record)?);
-                }
+        match Counter::lock_row(store, tag, record)? {
+            Some(counter) if counter.steps.is_some() => Ok(counter),
+            // Logical replication, or a partial restore, may have brought the tag alone.
+            None if store.steps(&tag)?.is_some() => Err(Error::StaleCounter(tag.to_string())),
+            tombstone => {
+                drop(tombstone);
+                Err(unknown(store, tag, &record)?)
             }
         }
     }
@@ -200,6 +202,10 @@ impl<'a, S: Store> Counter<'a, S> {
 
     pub fn revive(&mut self) {
         self.row.tenure = self.record.tenure;
+        // Now, so that members are told of the offer that comes of a skip.
+        if let Some(steps) = self.steps {
+            self.row = self.row.settled(steps, &self.record);
+        }
     }
 
     pub fn set_steps(&mut self, steps: Steps) {
@@ -217,6 +223,12 @@ impl<'a, S: Store> Counter<'a, S> {
         self.row.cut = self.row.cut.max(past);
         self.save();
         self.store.cut_cached(&self.key, past)
+    }
+
+    /// For a tombstone whose tag is back. It paid no skip, so no member has the offer that comes of one.
+    pub fn save_as_news(&mut self) {
+        self.told = None;
+        self.save();
     }
 
     /// Also writes down any skip that was owed, and keeps the offer ahead of need.

@@ -8,6 +8,9 @@ use crate::logic::fleet::store::{Registry, Store};
 use crate::logic::time::UnixTime;
 use uuid::Uuid;
 
+/// In place of the registry's count of switchovers, while reports may still name more leases.
+const COLLECTING: i64 = -1;
+
 /// With an `obstacle`, the allocator may not know every lease, so it only keeps running ones going.
 pub fn lease(store: &impl Store, claim: &Claim, obstacle: Option<Error>) -> Result<Lease> {
     let registrar = lock(store, &store.record()?)?;
@@ -75,7 +78,11 @@ pub fn put_back(
 
 /// Whether the table has made up for all the history that it has lost.
 pub fn is_covered(store: &impl Store, record: &Record) -> Result<bool> {
-    Ok(store.registry()?.is_some_and(|found| (found.era, found.switchovers) == (record.era, record.skips.switchovers)))
+    Ok(store.registry()?.is_some_and(|found| (found.era, found.switchovers) == (record.era, switchovers(record))))
+}
+
+fn switchovers(record: &Record) -> i64 {
+    if record.loss().is_some() { COLLECTING } else { record.skips.switchovers }
 }
 
 /// Takes the table until the transaction ends, and first makes up for any history that it has lost.
@@ -87,7 +94,10 @@ pub fn lock(store: &impl Store, record: &Record) -> Result<Registrar> {
     }
     let (found, all) = (store.registry()?, store.leases(None)?);
     let is_recovery = record.loss().is_some() || record.recovered == record.era && record.skips.recoveries > 0;
+    // Reports name nearly every holder, so a recovery holds few numbers back: those that follow theirs.
+    let unnamed = if record.loss().is_some() { 0 } else { (registrar.layout.max_node() / 8).clamp(1, RESTORE_SKIP) };
     let changed = match found {
+        Some(found) if found.era == record.era && found.switchovers == COLLECTING => registrar.hold_back(&all, unnamed),
         Some(found) if found.era == record.era => registrar.cover_switchover(&all),
         _ if is_recovery => {
             // The own lease stays with the source, which may still run.
@@ -103,10 +113,10 @@ pub fn lock(store: &impl Store, record: &Record) -> Result<Registrar> {
                 };
                 save(store, registrar.put_back(store.lease(lease.node)?.as_ref(), &own, true).as_slice())?;
             }
-            // Reports will name nearly every holder, so a recovery holds few numbers back.
             let own = store.lease(registrar.own.unwrap_or(0))?;
             let others: Vec<_> = store.leases(None)?.into_iter().filter(|entry| Some(entry) != own.as_ref()).collect();
-            registrar.cover_lost_history(&others, (registrar.layout.max_node() / 8).clamp(1, RESTORE_SKIP))
+            save(store, &registrar.cover_known(&others))?;
+            registrar.hold_back(&store.leases(None)?, unnamed)
         }
         // On a promoted server, the table may have been lost with all its leases.
         None if record.lineage.timeline == 1 => Vec::new(),
@@ -138,7 +148,7 @@ pub fn registrar(store: &impl Store, record: &Record) -> Result<Registrar> {
 fn save_registry(store: &impl Store, record: &Record, registrar: Registrar) -> Result<()> {
     store.save_registry(Registry {
         era: record.era,
-        switchovers: record.skips.switchovers,
+        switchovers: switchovers(record),
         lost_until: registrar.lost_until,
     })
 }

@@ -24,6 +24,10 @@ pub fn retire(store: &impl Store, member: &str) -> Result<Vec<String>> {
 /// The same for whoever has not been heard from, the source of a base backup included.
 pub fn recover(store: &impl Store) -> Result<Vec<String>> {
     let record = check(store)?;
+    // Those are silent here, and still draw. Only by name can they be given up, with the copy.
+    if record.standing == Standing::Allocator && roster::has_any_moved(store)? {
+        return Err(Error::NotAllocator(Elsewhere::Copy));
+    }
     let mut gone = state::missing(store, &record)?;
     if record.standing == Standing::Allocator && record.recovery == Recovery::None {
         let long_ago = store.now() - store.lease_time();
@@ -43,12 +47,7 @@ fn check(store: &impl Store) -> Result<Record> {
     if store.is_member() {
         return Err(Error::NotAllocator(Elsewhere::Server));
     }
-    let record = store.record()?;
-    if record.standing == Standing::Allocator && roster::has_any_moved(store)? {
-        Err(Error::NotAllocator(Elsewhere::Copy))
-    } else {
-        Ok(record)
-    }
+    store.record()
 }
 
 fn remove(store: &impl Store, record: &Record, gone: &[Listing]) -> Result<Vec<String>> {

@@ -116,6 +116,8 @@ fn take_in_tag(store: &impl Store, record: &Record, tag: Name, fact: TagFact, do
     let Some(mut counter) = Counter::lock_row(store, tag, *record)? else { return Ok(true) };
     let known = Some(counter.row()).filter(|_| counter.is_live() && !is_new);
     let (past, ceiling) = match judge(known, fact, doubt) {
+        // What covers it may be a skip that is still owed, and the recovery must start from there.
+        Verdict::Covered if doubt == Doubt::Anything => (0, 0),
         Verdict::Covered => return Ok(true),
         Verdict::Forgotten => return Ok(false),
         Verdict::Raise(past, ceiling) => (past, ceiling),
@@ -137,6 +139,7 @@ fn take_in_tag(store: &impl Store, record: &Record, tag: Name, fact: TagFact, do
     drop(counter);
     if let Some(steps) = steps.filter(|_| is_in_use_again) {
         store.insert_tag(tag, steps, fresh)?;
+        Counter::lock(store, tag)?.save_as_news();
     }
     Ok(true)
 }

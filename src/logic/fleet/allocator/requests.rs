@@ -2,7 +2,7 @@
 
 use super::counter::Counter;
 use super::tags::{self, Asker};
-use super::{feed, greeting, nodes, own, reports, state};
+use super::{feed, greeting, nodes, own, reports, roster, state};
 use crate::logic::error::{Elsewhere, Error, Result};
 use crate::logic::fleet::lease::Claim;
 use crate::logic::fleet::listing::{Comparison, Contact, Listing};
@@ -33,6 +33,10 @@ pub fn serve(store: &impl Store, Letter { from, request }: &Letter) -> Result<Re
     };
     let reply = as_reply(match request {
         Request::Report(report) => reports::report(store, &mut listing, report),
+        // The copy will not wait for it, and holds its number back for one lease only.
+        Request::Lease(_) if !listing.vouches && roster::has_any_moved(store)? => {
+            Err(Error::NotAllocator(Elsewhere::Copy))
+        }
         Request::Lease(claim) => lease(store, claim, greeting::owes_report(&listing, &record)),
         _ if greeting::owes_report(&listing, &record) => Err(Error::LISTENING),
         Request::Learn(cursor) => feed::learn(store, *cursor),

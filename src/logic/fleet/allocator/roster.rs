@@ -31,7 +31,7 @@ pub fn lock(store: &impl Store, record: &Record) -> Result<i64> {
     for mut listing in store.roster(-1)? {
         listing.member.revision = first;
         // A recovery ends only once all of them have saved this list.
-        listing.vouches |= record.recovered == record.term;
+        listing.vouches |= listing.member.is_listed && record.recovered == record.term;
         store.save_listing(&listing)?;
     }
     Ok(first + 1)
@@ -45,8 +45,9 @@ pub fn revision(store: &impl Store, record: &Record) -> Result<i64> {
 
 /// Puts a member on the list, where it does not vouch yet.
 pub fn add(store: &impl Store, record: &Record, listing: &mut Listing) -> Result<()> {
-    // The copy that the others have moved to would never hear of this one's grants.
-    if has_any_moved(store)? {
+    // The copy that the others have moved to would never hear of this one's grants. A recovery waits
+    // for those others, and this may be the successor of one.
+    if record.loss().is_none() && has_any_moved(store)? {
         return Err(Error::NotAllocator(Elsewhere::Copy));
     }
     listing.member.revision = lock(store, record)?;
@@ -96,22 +97,15 @@ pub fn introduce(store: &impl Store, record: &Record, newcomer: &mut Listing) ->
 
 /// Takes the members that have been silent for a lease off the list, for one that keeps up.
 ///
-/// A newcomer may do so only if it is related to the fleet. A stranger could be the one member left to
-/// an allocator whose others have gone to a copy of it.
+/// A newcomer may not, even one that has been listed before: a backup that lists only the silent ones
+/// would never come to wait for it.
 pub fn remove_silent(store: &impl Store, record: &Record, heard: &Listing) -> Result<()> {
-    if store.uptime() < store.lease_time()
-        || heard.contact.saved.era != record.era
-        || !heard.vouches && !heard.is_related
-    {
+    if store.uptime() < store.lease_time() || heard.contact.saved.era != record.era || !heard.vouches {
         return Ok(());
     }
     let long_ago = store.now() - store.lease_time();
     let is_silent = |listing: &Listing| !listing.has_moved && listing.contact.heard_at.is_none_or(|at| at < long_ago);
     let others: Vec<_> = store.listed()?.into_iter().filter(|listing| listing.member.id != heard.member.id).collect();
-    // It waits to be introduced if any member can do that.
-    if !heard.vouches && others.iter().any(|listing| listing.vouches && !is_silent(listing)) {
-        return Ok(());
-    }
     for listing in others.iter().filter(|listing| is_silent(listing)) {
         remove(store, record, listing)?;
         store.log(&format!(
@@ -166,7 +160,8 @@ pub fn put_back(store: &impl Store, record: &Record, remembered: &[&KnownMember]
             Some(known) if known.member.revision >= member.revision => {}
             known => {
                 store.lock_registry()?;
-                store.save_listing(&Listing { member, ..known.unwrap_or_default() })?;
+                let known = known.unwrap_or_default();
+                store.save_listing(&Listing { vouches: known.vouches && member.is_listed, member, ..known })?;
             }
         }
     }

@@ -76,6 +76,7 @@ pub fn obstacle(store: &impl Store, record: &Record) -> Result<Option<Error>> {
             Some(Error::Recovering(missing.into_iter().map(|listing| listing.member.name).collect()))
         }
         State::Listening => Some(Error::LISTENING),
+        State::Announcing if store.uptime() < LISTENING && !have_all_greeted(store)? => Some(Error::LISTENING),
         State::Collecting if is_early => Some(Error::LISTENING),
         State::Alone | State::Collecting | State::Announcing | State::Serving | State::Joined => None,
     })

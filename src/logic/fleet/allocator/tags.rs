@@ -58,7 +58,7 @@ pub fn create(
         if is_live {
             counter.revive();
         }
-        counter.save();
+        counter.save_as_news();
     } else if record.standing == Standing::Alone {
         // They outlive a transaction that made the tag and then rolled back.
         store.delete_scopes(tag)?;
@@ -71,7 +71,10 @@ pub fn alter(store: &impl Store, tag: Name, step: Option<i64>, max_step: Option<
     let mut counter = lock_for_change(store, tag)?;
     let steps = Steps::new(step.unwrap_or(counter.steps().step), max_step.unwrap_or(counter.steps().max_step))?;
     if steps.max_step < counter.steps().max_step {
-        counter.edit(|row| row.lower_ceiling(steps));
+        // While it collects reports, anything under the ceiling may have been issued.
+        if store.record()?.loss().is_none() {
+            counter.edit(|row| row.lower_ceiling(steps));
+        }
         counter.set_steps(steps);
     }
     // While the max_step that a skip is owed in is still known.
