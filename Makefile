@@ -3,7 +3,7 @@ export PG_CONFIG DESTDIR UPGRADE_FROM
 
 RUN = scripts/sandbox.sh cargo run --locked
 
-.PHONY: all setup install package demo demo-fleet psql test lint bench chaos clean
+.PHONY: all setup install package demo demo-fleet psql test lint bench chaos simulate clean
 .NOTPARALLEL:
 
 all:
@@ -27,6 +27,10 @@ bench: setup all
 
 chaos: setup all
 	@$(RUN) --package idgen-tests --bin chaos -- $(ARGS)
+
+# Takes SECONDS, and the first SEED.
+simulate: setup
+	@scripts/cargo.sh test --lib -- --ignored --nocapture simulation::long
 
 test:
 	@scripts/setup.sh test

@@ -2,27 +2,27 @@ use super::T;
 use crate::logic::draw::block::Steps;
 use crate::logic::draw::mark::Stamped;
 use crate::logic::fleet::counter::CounterRow;
-use crate::logic::fleet::history::{Event, Evidence, History, Kind, RESTRAINT, Recovery, restrained_limit};
+use crate::logic::fleet::history::{Event, Evidence, History, Kind, Startup, restrained_limit};
 use crate::logic::fleet::record::{FleetId, Lineage, Record, Standing, Term};
+use crate::logic::time::Lsn;
 
 const PLAIN: Evidence = Evidence {
     system: 1,
     timeline: 1,
-    recovery: Recovery::None,
+    startup: Startup::Plain,
     label: None,
     folder: 7,
     now: T,
     last_commit: T,
-    quiet: 0,
-    shutdown: None,
-    stopped_at: None,
+    quiet: None,
+    replayed: 1,
+    reset: None,
     mark: None,
     failover_skip: 64,
-    lease_time: 600_000,
     random: 1,
 };
-const PROMOTED: Evidence = Evidence { timeline: 2, recovery: Recovery::Standby, ..PLAIN };
-const HERE: Lineage = Lineage { system: 1, database: 5, timeline: 1, event: 0 };
+const PROMOTED: Evidence = Evidence { timeline: 2, startup: Startup::Standby, ..PLAIN };
+const HERE: Lineage = Lineage { system: 1, database: 5, timeline: 1, event: 0, is_unconfirmed: false };
 
 fn primary() -> History {
     History::begin(None, &PLAIN)
@@ -39,24 +39,31 @@ fn settled(mut record: Record, event: Event) -> Record {
 }
 
 fn skip(record: &Record) -> i64 {
-    CounterRow::default().highest(Steps::default(), record)
+    CounterRow::default().settled(Steps::default(), record).value
 }
 
 #[test]
 fn each_kind_of_start_is_told_from_the_others() {
+    let stop = Some(Stamped::new(T, 1).next(1, true));
+    let stopped = Evidence { mark: stop, quiet: Some(2000), ..PROMOTED };
     let cases = [
         (PLAIN, None),
         (Evidence { folder: 8, ..PLAIN }, Some(Kind::ColdCopy)),
-        (Evidence { recovery: Recovery::Backup, label: Some(3), folder: 8, ..PLAIN }, Some(Kind::BaseBackup)),
+        (Evidence { startup: Startup::Backup, label: Some(3), folder: 8, ..PLAIN }, Some(Kind::BaseBackup)),
         // The first start of the backup was without idgen.
         (Evidence { label: Some(3), ..PLAIN }, Some(Kind::BaseBackup)),
         (PROMOTED, Some(Kind::Failover)),
         (Evidence { system: 2, timeline: 2, ..PLAIN }, Some(Kind::Subscriber)),
         (Evidence { now: T + 600_000, ..PROMOTED }, Some(Kind::LateFailover)),
-        (Evidence { recovery: Recovery::Archive, ..PROMOTED }, Some(Kind::PointInTime)),
-        (Evidence { shutdown: Some(T - 2000), quiet: 2000, ..PROMOTED }, Some(Kind::Switchover)),
-        (Evidence { shutdown: Some(T - 40_000), quiet: 2000, ..PROMOTED }, Some(Kind::Failover)),
-        (Evidence { shutdown: Some(T), quiet: 40_000, ..PROMOTED }, Some(Kind::Failover)),
+        (Evidence { startup: Startup::Archive, ..PROMOTED }, Some(Kind::PointInTime)),
+        (Evidence { reset: Some(Lsn(5)), ..PLAIN }, Some(Kind::WalReset)),
+        (stopped, Some(Kind::Switchover)),
+        (Evidence { last_commit: T - 40_000, ..stopped }, Some(Kind::Failover)),
+        (Evidence { quiet: Some(40_000), ..stopped }, Some(Kind::Failover)),
+        (Evidence { quiet: None, ..stopped }, Some(Kind::Failover)),
+        // The primary came back, or the stop is an earlier primary's.
+        (Evidence { mark: stop.map(|mark| mark.next(1, false)), ..stopped }, Some(Kind::Failover)),
+        (Evidence { replayed: 2, timeline: 3, ..stopped }, Some(Kind::Failover)),
     ];
     for (seen, kind) in cases {
         let history = History::begin(Some(primary()), &seen);
@@ -101,25 +108,22 @@ fn leads_do_not_add_up_and_the_later_sibling_lands_above() {
 fn the_later_sibling_lands_above_under_any_lead_and_with_a_slow_clock() {
     for (lead, skew) in [(0, -3_600_000), (100_000, 0), (1_000_000, 0), (100_000, -5000)] {
         let mark = Some(Stamped::new(T + lead, 1));
-        let [first, later] =
-            [30_000, 40_000].map(|quiet| event(Evidence { now: T + quiet + skew, quiet, mark, ..PROMOTED }));
+        let [first, later] = [30_000, 40_000]
+            .map(|quiet| event(Evidence { now: T + quiet + skew, quiet: Some(quiet), mark, ..PROMOTED }));
         assert_eq!((later.resume_at - first.resume_at, later.silence - first.silence), (10_000, 10_000));
     }
 }
 
 #[test]
-fn a_switchover_resumes_above_a_primary_that_came_back_whatever_the_standbys_clock() {
-    let mark = Some(Stamped::new(T + 3000, 1));
-    for skew in [0, -20_000, -3_600_000] {
-        let switched = event(Evidence { now: T + 10_000 + skew, shutdown: Some(T), quiet: 10_000, mark, ..PROMOTED });
-        assert!((restrained_limit(T + 3000, T + 10_000)..T + 15_000).contains(&switched.resume_at));
+fn a_switchover_resumes_above_a_primary_that_came_back() {
+    let mark = Some(Stamped::new(T + 3000, 1).next(1, true));
+    for skew in [0, -10_000] {
+        let switched = event(Evidence { now: T + 7000 + skew, quiet: Some(7000), mark, ..PROMOTED });
+        assert!((restrained_limit(T + 3000, T + 7000)..T + 15_000).contains(&switched.resume_at));
     }
-    let restart = Evidence { stopped_at: Some(T - 1000), ..PLAIN };
-    assert_eq!(
-        History::begin(Some(History { standbys: 1, ..primary() }), &restart).restrained_until,
-        T - 1000 + RESTRAINT
-    );
-    assert!(History::begin(Some(primary()), &restart).restrained_until < T);
+    let restarted = History::begin(Some(primary()), &Evidence { mark, ..PLAIN });
+    assert!(restarted.is_restrained && History::begin(Some(restarted), &PLAIN).is_restrained);
+    assert!(!History::begin(Some(primary()), &PLAIN).is_restrained);
 }
 
 #[test]
@@ -139,7 +143,7 @@ fn a_logical_copy_owes_no_skip_and_holds_only_as_an_allocator() {
         restored.merge(&source, 9);
         for copy in [upgraded, restored] {
             assert_eq!(
-                (skip(&copy), copy.fleet, copy.hold.is_some(), copy.term > term),
+                (skip(&copy), copy.fleet, copy.loss().is_some(), copy.term > term),
                 (0, source.fleet, holds, holds)
             );
             assert_eq!(Record::from_columns(copy.to_columns()), copy);

@@ -1,7 +1,7 @@
 use super::{LAYOUT, T};
 use crate::logic::codes::layout::Layout;
 use crate::logic::error::Error;
-use crate::logic::fleet::lease::{self, Claim, Entry, Lease, PIN_SILENCE, Registrar};
+use crate::logic::fleet::lease::{self, Claim, Entry, Holder, Lease, PIN_SILENCE, Registrar};
 use crate::logic::time::UnixTime;
 use uuid::Uuid;
 
@@ -82,7 +82,7 @@ fn a_forgotten_lease_is_resumed_only_while_nobody_else_can_have_it() {
     let renewal = Claim { held: Some(held.lease), ..claim(1, None) };
     assert_eq!(later(10).resume(None, &renewal).unwrap().lease.from, held.lease.from);
     assert_eq!(later(MINUTE / 2).resume(None, &renewal), None, "the old allocator's clock may be past its end");
-    assert_eq!(later(10).resume(Some(&Entry { holder: Some(Uuid::from_u128(2)), ..held }), &renewal), None);
+    assert_eq!(later(10).resume(Some(&Entry { holder: Holder::Member(Uuid::from_u128(2)), ..held }), &renewal), None);
     assert_eq!(later(10).resume(None, &Claim { pin: Some(2), ..renewal }), None);
 }
 
@@ -90,9 +90,9 @@ fn a_forgotten_lease_is_resumed_only_while_nobody_else_can_have_it() {
 fn a_remembered_lease_is_put_back_closed_and_a_released_one_is_not() {
     let old = ALLOCATOR.assign(&[], &claim(1, None)).unwrap();
     let new = later(2 * MINUTE).assign(std::slice::from_ref(&old), &claim(2, None)).unwrap();
-    assert_eq!(ALLOCATOR.put_back(Some(&old), &new, false), Some(Entry { holder: None, ..new.clone() }));
+    assert_eq!(ALLOCATOR.put_back(Some(&old), &new, false), Some(Entry { holder: Holder::Nobody, ..new.clone() }));
     assert_eq!(ALLOCATOR.put_back(Some(&new), &old, false), None);
     assert_eq!(ALLOCATOR.put_back(Some(&lease::release(old.clone(), T + 5)), &old, false), None);
     let endless = Entry { lease: Lease { until: UnixTime::NEVER, ..old.lease }, ..old };
-    assert!(ALLOCATOR.put_back(None, &endless, true).unwrap().lease.until < T + 30 * 86_400_000);
+    assert!(ALLOCATOR.put_back(None, &endless, false).unwrap().lease.until < T + 30 * 86_400_000);
 }

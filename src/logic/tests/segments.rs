@@ -4,7 +4,7 @@ use crate::logic::draw::pick::Pick;
 use crate::logic::draw::slot::{Draw, RETRY, SlotKey};
 use crate::logic::draw::slots::{Chain, Slots};
 use crate::logic::draw::window::{Taken, Window};
-use crate::logic::fleet::counter::{CounterRow, Restraint};
+use crate::logic::fleet::counter::CounterRow;
 use crate::logic::fleet::record::{Record, Skips};
 use crate::logic::name::clip;
 use crate::logic::time::{Lsn, Monotonic};
@@ -62,9 +62,9 @@ fn the_last_block_ends_at_the_end_of_bigint() {
         [i64::MAX - 1, i64::MAX]
     );
     assert_eq!(Block::following(i64::MAX, 1), None);
-    let record = Record { skips: Skips { lost: 128_000, switchovers: 0 }, ..Record::default() };
+    let record = Record { skips: Skips { lost: 128_000, ..Skips::default() }, ..Record::default() };
     assert_eq!(
-        CounterRow { value: i64::MAX - 5, ..CounterRow::default() }.highest(Steps::default(), &record),
+        CounterRow { value: i64::MAX - 5, ..CounterRow::default() }.settled(Steps::default(), &record).value,
         i64::MAX
     );
 }
@@ -118,14 +118,14 @@ fn a_prefetch_that_keeps_failing_is_given_up() {
 
 #[test]
 fn a_switchover_skips_all_that_a_restrained_primary_can_grant() {
-    let (steps, record) = (Steps::default(), Record::default());
-    let (at_shutdown, _) = CounterRow::default().grant(8000, 1, steps, Restraint::default()).unwrap();
-    let (mut row, restraint) = (at_shutdown, Restraint { has_standbys_away: true, heard_until: None });
-    while let Ok((next, _)) = row.grant(5000, 1, steps, restraint) {
-        row = next;
+    let (steps, mut at_stop) = (Steps::default(), CounterRow::default());
+    at_stop.grant(8000, steps, false);
+    let mut row = at_stop;
+    while row.allowance(steps) > 0 {
+        row.grant(row.allowance(steps).min(5000), steps, true);
     }
-    let promoted = Record { skips: Skips { lost: 0, switchovers: 1 }, ..record };
-    assert_eq!((row.value, at_shutdown.highest(steps, &promoted)), (40_000, 40_000));
+    let promoted = Record { skips: Skips { switchovers: 1, ..Skips::default() }, ..Record::default() };
+    assert_eq!((row.value, at_stop.settled(steps, &promoted).value), (40_000, 40_000));
 }
 
 proptest! {

@@ -3,10 +3,13 @@
 use crate::logic::codes::opaque::OpaqueKey;
 use crate::logic::draw::block::Steps;
 use crate::logic::draw::mark::Stamped;
+use crate::logic::fleet::allocator::state::State;
 use crate::logic::fleet::counter::CounterRow;
 use crate::logic::fleet::lease::Entry;
-use crate::logic::fleet::record::Record;
-use crate::logic::fleet::store::{Listing, Registry};
+use crate::logic::fleet::listing::Listing;
+use crate::logic::fleet::record::{FleetId, Record, Standing};
+use crate::logic::fleet::seat::Seat;
+use crate::logic::fleet::store::Registry;
 use crate::logic::time::UnixTime;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -26,7 +29,7 @@ pub type Table<K, V> = Rc<BTreeMap<K, (V, u32)>>;
 #[derive(Clone, Default)]
 pub struct Tables {
     pub tags: Table<Rc<str>, Steps>,
-    pub keys: Table<Rc<str>, OpaqueKey>,
+    pub keys: Table<Rc<str>, (OpaqueKey, Option<FleetId>)>,
     pub leases: Table<u32, Entry>,
     pub roster: Table<Uuid, Listing>,
     pub registry: Option<Registry>,
@@ -41,12 +44,13 @@ pub struct Disk {
     /// Where each earlier run ended. Only the judge reads it.
     pub earlier: Rc<Vec<Point>>,
     pub record: Option<Record>,
+    pub seat: Seat,
     pub counters: Table<Rc<str>, CounterRow>,
     pub tables: Tables,
     pub mark: Option<Stamped>,
     pub last_commit: UnixTime,
-    /// The last checkpoint of a shutdown, or of the end of a crash's recovery.
-    pub shutdown: Option<(Point, UnixTime)>,
+    /// As the judge last saw it.
+    pub state: Option<State>,
 }
 
 impl Disk {
@@ -56,6 +60,22 @@ impl Disk {
 
     pub fn timeline(&self) -> u32 {
         *self.timelines.last().unwrap()
+    }
+
+    pub fn is_joined(&self) -> bool {
+        self.record.is_some_and(|record| record.standing == Standing::Joined)
+    }
+
+    pub fn listed(&self) -> impl Iterator<Item = &Listing> {
+        rows(&self.tables.roster, None).map(|(_, listing)| listing).filter(|listing| listing.member.is_listed)
+    }
+
+    /// Of a tag or a scope.
+    pub fn steps(&self, name: &str) -> Option<Steps> {
+        match crate::logic::name::split(name) {
+            Some((tag, _)) => self.steps(tag).map(Steps::of_scope),
+            None => self.tables.tags.get(name).map(|&(steps, _)| steps),
+        }
     }
 
     pub fn contains(&self, point: Point) -> bool {

@@ -1,189 +1,344 @@
-//! Sees all that is granted and issued, and objects to any value that comes twice, unless
-//! `docs/uniqueness.md` lists the cause under "What idgen cannot know".
+//! Sees all that is granted, saved and issued. It objects to a value that comes twice, and to a breach
+//! of any of the four rules.
 
-use super::disk::{Disk, Point};
-use super::server::{LEASE_TIME, Server};
-use super::world::World;
-use crate::logic::fleet::allocator::admission::{self, State};
+use super::disk::{Disk, Point, rows};
+use super::server::Server;
+use super::unknowable::{Loss, Unknowable, saved};
+use crate::logic::fleet::allocator::state::State;
+use crate::logic::fleet::counter::CounterRow;
+use crate::logic::fleet::listing::Comparison;
 use crate::logic::fleet::protocol::{Reply, Request};
-use crate::logic::fleet::record::Standing;
-use crate::logic::fleet::store::{Catalog, Host};
-use crate::logic::name::{self, Name};
+use crate::logic::fleet::record::{Record, Standing};
+use crate::logic::fleet::store::Host;
+use crate::logic::name::{Name, clip};
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use uuid::Uuid;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(clippy::large_enum_variant, reason = "a schedule has a handful")]
 pub enum Line {
     Counter(Name),
     Node(u32),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Unknowable {
-    LostWithNoMember,
-    LostBeyondTheSkip,
-    Unheard,
-    Rollback,
-    BeforeItsMembers,
-}
-
-struct Issue {
-    after: i64,
-    last: i64,
-    by: String,
+pub struct Issue {
+    pub after: i64,
+    pub last: i64,
+    /// The allocator had, when it granted them.
+    pub had_members: bool,
+    by: usize,
     at: Point,
+    granted_at: Point,
 }
 
 struct Grant {
+    after: i64,
     last: i64,
     at: Point,
+    /// Where the allocator's earlier runs ended.
+    earlier: Rc<Vec<Point>>,
+    /// None for the allocator's own server.
+    to: Option<Uuid>,
     had_members: bool,
-    is_heard: bool,
+}
+
+impl Grant {
+    fn follows(&self, loss: &Loss) -> bool {
+        self.earlier.iter().chain([&self.at]).any(|point| point.run == loss.disk.end.run)
+    }
+}
+
+struct Excuse {
+    after: i64,
+    last: i64,
+    cause: Unknowable,
+    /// It holds for the servers that have this in their history.
+    since: Point,
+    /// The server that issued the values first, and where its WAL stood.
+    witness: (usize, Point),
+}
+
+impl Excuse {
+    fn new(loss: &Loss, line: Line, issue: &Issue, cause: Unknowable) -> Excuse {
+        let (after, since) = (issue.after.max(loss.covered(line)), loss.disk.end);
+        Excuse { after, last: issue.last, cause, since, witness: (issue.by, issue.at) }
+    }
 }
 
 #[derive(Default)]
 struct Ledger {
     issues: Vec<Issue>,
     grants: Vec<Grant>,
-    excused: Vec<(i64, i64, Unknowable)>,
+    excuses: Vec<Excuse>,
+    /// What was granted again under an excuse.
+    repeatable: Vec<(i64, i64)>,
+    /// The highest ceiling that a member has saved, or that needed nobody's word.
+    ceiling: i64,
 }
 
 #[derive(Default)]
 pub struct Judge {
     lines: BTreeMap<Line, Ledger>,
-    recovering: BTreeSet<usize>,
-    /// Where each allocator's WAL stood when a member lost history.
-    member_losses: Vec<Point>,
+    /// What each member has on disk.
+    members: BTreeMap<usize, Disk>,
+    has_lost_members: bool,
+    losses: Vec<Loss>,
+    pub transitions: BTreeSet<(State, State)>,
+    pub excused: BTreeSet<Unknowable>,
     pub objection: Option<String>,
 }
 
-/// How far a disk knows a line to be granted, and how much more `blocks` cover.
-fn known(disk: &Disk, line: Line, blocks: i64, now: i64) -> i64 {
-    match line {
-        Line::Counter(name) => {
-            let tag = name::split(&name).map_or(name.as_str(), |(tag, _)| tag);
-            let max_step = disk.tables.tags.get(tag).map_or(0, |(steps, _)| steps.max_step);
-            disk.counters.get(name.as_str()).map_or(0, |(row, _)| row.value + blocks * max_step)
-        }
-        Line::Node(_) if blocks == 0 => 0,
-        Line::Node(node) => match disk.tables.leases.get(&node).filter(|(entry, _)| entry.holder.is_some()) {
-            Some((entry, _)) => entry.lease.until.0.max(now) + LEASE_TIME,
-            None => now + LEASE_TIME,
-        },
-    }
-}
-
 impl Judge {
+    pub fn object(&mut self, text: impl FnOnce() -> String) {
+        self.objection.get_or_insert_with(text);
+    }
+
     pub fn highest(&self, line: Line) -> i64 {
         self.lines.get(&line).and_then(|ledger| ledger.issues.iter().map(|issue| issue.last).max()).unwrap_or(0)
     }
 
-    pub fn saw_reply(&mut self, allocator: &Server, request: &Request, reply: &Reply) {
-        match (request, reply) {
-            (Request::Grant(grant), Reply::Block { block, .. }) => {
-                self.saw_grant(allocator, Line::Counter(grant.tag), block.last)
-            }
-            (Request::Lease { .. }, Reply::Lease(lease)) => {
-                self.saw_grant(allocator, Line::Node(lease.node), lease.until.0)
-            }
-            (_, Reply::Facts { facts, .. }) => {
-                for fact in facts {
-                    if let crate::logic::fleet::protocol::Fact::Tag(tag, _) = fact {
-                        self.lines
-                            .entry(Line::Counter(name::clip(tag)))
-                            .or_default()
-                            .grants
-                            .iter_mut()
-                            .for_each(|grant| grant.is_heard = true);
-                    }
-                }
-            }
-            _ => {}
+    fn allow(&mut self, line: Line, ceiling: i64) {
+        let ledger = self.lines.entry(line).or_default();
+        ledger.ceiling = ledger.ceiling.max(ceiling);
+    }
+
+    pub fn saw_flush(&mut self, server: &Server) {
+        let disk = server.flushed.borrow();
+        if disk.is_joined() && !server.grants() {
+            rows(&disk.counters, None).for_each(|(name, row)| self.allow(Line::Counter(clip(name)), row.offered));
+            rows(&disk.tables.leases, None)
+                .for_each(|(&node, entry)| self.allow(Line::Node(node), entry.lease.until.0));
+            self.members.insert(server.number, disk.clone());
         }
     }
 
-    pub fn saw_grant(&mut self, allocator: &Server, line: Line, last: i64) {
-        let (at, had_members) = (allocator.disk.borrow().end, allocator.count_listed() != Ok(0));
-        let grants = &mut self.lines.entry(line).or_default().grants;
-        grants.push(Grant { last, at, had_members, is_heard: grants.last().is_some_and(|grant| grant.is_heard) });
+    /// Before the row is written.
+    pub fn saw_counter(&mut self, server: &Server, name: &str, row: CounterRow) {
+        let disk = server.disk.borrow();
+        if disk.counters[name].0.offered == 0 || disk.listed().next().is_none() {
+            self.allow(Line::Counter(clip(name)), row.ceiling);
+        }
     }
 
-    pub fn saw_issue(&mut self, server: &Server, line: Line, after: i64, last: i64) {
+    pub fn saw_state(&mut self, server: &Server, state: State) {
+        let before = server.disk.borrow_mut().state.replace(state);
+        if let Some(before) = before.filter(|&before| before != state) {
+            server.common.note(|| format!("{}: {before:?} to {state:?}", server.name));
+            self.transitions.insert((before, state));
+        }
+    }
+
+    pub fn saw_record(&mut self, server: &Server, before: &Record, record: &Record) {
+        let is_first = before.own_ceiling.is_none() || server.disk.borrow().listed().next().is_none();
+        if let Some(ceiling) = record.own_ceiling.filter(|_| is_first) {
+            self.allow(Line::Node(ceiling.node), ceiling.until.0);
+        }
+        if before.loss().is_some() && record.loss().is_none() && record.standing == Standing::Allocator {
+            self.check_resumption(server, record);
+        }
+    }
+
+    /// Rule 4.
+    fn check_resumption(&mut self, server: &Server, record: &Record) {
+        let disk = server.disk.borrow();
+        for listing in disk.listed() {
+            let name = &listing.member.name;
+            if listing.contact.reported != Some(record.term) {
+                self.object(|| format!("rule 4: {} resumes with no report from {name}", server.name));
+            }
+            let same = self.members.values().filter(|member| member.seat.member == listing.member.id);
+            let Ok([member]) = <[Disk; 1]>::try_from(same.cloned().collect::<Vec<_>>()) else { continue };
+            for line in member.counters.keys() {
+                let resumed = disk.counters.get(line).map_or(0, |&(row, _)| match disk.steps(line) {
+                    Some(steps) => row.settled(steps, record).value,
+                    None => row.value.max(row.offered),
+                });
+                let ceiling = saved(&member, Line::Counter(clip(line)));
+                if resumed < ceiling
+                    && listing.contact.compare(member.seat.receipt) == Comparison::InStep
+                    && member.seat.term == record.term
+                {
+                    self.object(|| {
+                        format!("rule 4: {} resumes {line:?} at {resumed}, but {name} has saved {ceiling}", server.name)
+                    });
+                }
+            }
+        }
+    }
+
+    pub fn saw_reply(&mut self, allocator: &Server, member: Option<Uuid>, request: &Request, reply: &Reply) {
+        let reply = if let Reply::Receipted(_, reply) = reply { reply } else { reply };
+        let (line, after, last) = match (request, reply) {
+            (Request::Grant(grant), Reply::Block { block, .. }) => (Line::Counter(grant.tag), block.after, block.last),
+            (Request::Lease(_), Reply::Lease(lease)) => (Line::Node(lease.node), lease.from.0 - 1, lease.until.0 - 1),
+            _ => return,
+        };
+        if !allocator.is_awake() {
+            return;
+        }
+        let disk = allocator.disk.borrow();
+        if member.is_some_and(|id| disk.listed().all(|listing| listing.member.id != id)) {
+            self.object(|| format!("rule 3: {} grants to a member that is not listed", allocator.name));
+        }
+        if rows(&disk.tables.roster, None).any(|(_, listing)| listing.vouches && !listing.member.is_listed) {
+            self.object(|| format!("rule 3: a member vouches that {} does not list", allocator.name));
+        }
+        if disk.record.is_some_and(|record| record.loss().is_some()) && matches!(line, Line::Counter(_)) {
+            self.object(|| format!("rule 4: {} grants while it collects reports", allocator.name));
+        }
+        self.saw_grant(allocator, member, line, after, last);
+        if matches!(line, Line::Counter(_)) {
+            self.check_ceiling(allocator, line, last);
+            // Whether or not the block is ever used.
+            self.check_unique(allocator, line, after, last);
+        }
+    }
+
+    pub fn saw_own_ids(&mut self, server: &Server, node: u32, after: i64, last: i64) {
+        self.saw_grant(server, None, Line::Node(node), after, last);
+        self.check_ceiling(server, Line::Node(node), last);
+    }
+
+    /// Rule 2.
+    fn check_ceiling(&mut self, allocator: &Server, line: Line, last: i64) {
+        let (ceiling, disk) = (self.lines.entry(line).or_default().ceiling, allocator.disk.borrow());
+        if last > ceiling && !disk.is_joined() && disk.listed().next().is_some() {
+            self.object(|| {
+                format!("rule 2: {} takes {line:?} to {last}, but members have saved {ceiling}", allocator.name)
+            });
+        }
+    }
+
+    fn saw_grant(&mut self, allocator: &Server, to: Option<Uuid>, line: Line, after: i64, last: i64) {
+        let (disk, ledger) = (allocator.disk.borrow(), self.lines.entry(line).or_default());
+        ledger.grants.push(Grant {
+            after,
+            last,
+            at: disk.end,
+            earlier: disk.earlier.clone(),
+            to,
+            had_members: disk.listed().next().is_some(),
+        });
+        let is_noticed = |excuse: &Excuse| {
+            let (number, issued_at) = excuse.witness;
+            let has_reported = |member: &Disk| {
+                let is_in_step = disk.listed().any(|listing| {
+                    listing.member.id == member.seat.member
+                        && listing.contact.greeted == Some(allocator.start())
+                        && listing.contact.reported.is_some()
+                });
+                is_in_step && member.contains(issued_at)
+            };
+            self.members.get(&number).is_some_and(has_reported)
+        };
+        for excuse in ledger.excuses.iter().filter(|excuse| excuse.after < last && after < excuse.last) {
+            if disk.contains(excuse.since) && !(excuse.cause.lasts_until_noticed() && is_noticed(excuse)) {
+                ledger.repeatable.push((excuse.after, excuse.last));
+                self.excused.insert(excuse.cause);
+            }
+        }
+    }
+
+    fn check_unique(&mut self, server: &Server, line: Line, after: i64, last: i64) {
         let ledger = self.lines.entry(line).or_default();
         for earlier in &ledger.issues {
             let (from, to) = (earlier.after.max(after), earlier.last.min(last));
-            if from < to && !ledger.excused.iter().any(|&(after, last, _)| after < to && to <= last) {
-                self.objection.get_or_insert(format!(
-                    "{} repeats {line:?} {}..={to}, which {} issued",
-                    server.name,
-                    from + 1,
-                    earlier.by
-                ));
+            if from < to && !ledger.repeatable.iter().any(|&(after, last)| after <= from && to <= last) {
+                let text =
+                    || format!("{} repeats {line:?} {}..={to}, which s{} issued", server.name, from + 1, earlier.by);
+                self.objection.get_or_insert_with(text);
             }
         }
-        ledger.issues.push(Issue { after, last, by: server.name.clone(), at: server.disk.borrow().end });
     }
 
-    fn excuse(
-        &mut self,
-        disk: &Disk,
-        blocks: i64,
-        now: i64,
-        cause: impl Fn(&Grant, bool) -> Option<Unknowable>,
-        world: &World,
-    ) {
+    pub fn saw_issue(&mut self, server: &Server, line: Line, after: i64, last: i64) {
+        let disk = server.flushed.borrow();
+        let held = match line {
+            Line::Counter(name) => disk.counters.get(name.as_str()).map_or(0, |(row, _)| row.value),
+            Line::Node(_) if server.is_member() => saved(&disk, line).min(disk.mark.unwrap_or_default().time().0),
+            Line::Node(_) => disk.mark.unwrap_or_default().time().0,
+        };
+        if held < last {
+            self.object(|| format!("rule 1: {} issues {line:?} {last}, but its WAL holds {held}", server.name));
+        }
+        let ledger = self.lines.entry(line).or_default();
+        let is_its = |grant: &&Grant| grant.after < last && last <= grant.last;
+        let grant = ledger
+            .grants
+            .iter()
+            .filter(is_its)
+            .rfind(|grant| grant.to == server.is_member().then_some(disk.seat.member));
+        let grant = grant.or(ledger.grants.iter().rfind(is_its));
+        let (granted_at, had_members) = grant.map_or((disk.end, true), |grant| (grant.at, grant.had_members));
+        let issue = Issue { after, last, had_members, by: server.number, at: disk.end, granted_at };
+        // A block can outlive the history that granted it, and be used after it was granted again.
+        for loss in self.losses.iter().filter(|loss| !loss.disk.contains(granted_at) && last > loss.covered(line)) {
+            if let Some(cause) = loss.excuse(line, &issue, self.members.values(), self.has_lost_members) {
+                let excuse = Excuse::new(loss, line, &issue, cause);
+                let is_again = |grant: &Grant| grant.after < last && after < grant.last && grant.follows(loss);
+                if ledger.grants.iter().any(is_again) {
+                    ledger.repeatable.push((excuse.after, excuse.last));
+                }
+                ledger.excuses.push(excuse);
+            }
+        }
+        self.check_unique(server, line, after, last);
+        self.lines.entry(line).or_default().issues.push(issue);
+    }
+
+    /// `server` is about to carry on from less than was written.
+    pub fn saw_loss(&mut self, server: &Server, skip: u32, unnoticed: Option<Unknowable>) {
+        if server.grants() {
+            // Only this server's history has the point from here on.
+            server.disk.borrow_mut().begin_run(server.common.random());
+            server.flushed.replace(server.disk.borrow().clone());
+            self.losses.push(Loss {
+                disk: server.disk.borrow().clone(),
+                skip: skip.into(),
+                now: server.clock().0,
+                unnoticed,
+            });
+        } else if server.flushed.borrow().is_joined() {
+            self.members.insert(server.number, server.flushed.borrow().clone());
+        }
+        self.find_excuses();
+    }
+
+    pub fn saw_end(&mut self, server: &Server) {
+        if self.members.remove(&server.number).is_some() {
+            self.has_lost_members = true;
+            self.find_excuses();
+        }
+    }
+
+    fn find_excuses(&mut self) {
         for (&line, ledger) in &mut self.lines {
-            for grant in ledger.grants.iter().filter(|grant| !disk.contains(grant.at)) {
-                let survives = ledger.issues.iter().any(|issue| {
-                    issue.last >= grant.last - 10
-                        && world
-                            .all()
-                            .iter()
-                            .any(|server| server.is_member() && server.flushed.borrow().contains(issue.at))
-                });
-                let covered = known(disk, line, blocks, now);
-                if let Some(cause) = cause(grant, survives).filter(|_| grant.last > covered) {
-                    ledger.excused.push((covered, grant.last, cause));
+            for loss in &self.losses {
+                let covered = loss.covered(line);
+                for issue in
+                    ledger.issues.iter().filter(|issue| issue.last > covered && !loss.disk.contains(issue.granted_at))
+                {
+                    let cause = loss.excuse(line, issue, self.members.values(), self.has_lost_members);
+                    ledger.excuses.extend(cause.map(|cause| Excuse::new(loss, line, issue, cause)));
                 }
             }
         }
     }
 
-    /// `server` is about to carry on from less than was written. `blocks` is what the manual says that it skips.
-    pub fn saw_loss(&mut self, world: &World, server: &Server, blocks: i64, unnoticed: Option<Unknowable>) {
-        let disk = server.flushed.borrow();
-        if server.is_member() && !server.points_at_itself() {
-            return self.saw_member_loss(world);
+    /// All servers issue again. The allocator would go on to grant whatever lies above its counters.
+    pub fn saw_peace(&mut self, allocator: &Server) {
+        let disk = allocator.disk.borrow();
+        for (name, row) in rows(&disk.counters, None) {
+            if let Some((steps, record)) = disk.steps(name).zip(disk.record) {
+                let (line, value) = (Line::Counter(clip(name)), row.settled(steps, &record).value);
+                self.saw_grant(allocator, None, line, value, i64::MAX);
+                self.check_unique(allocator, line, value, i64::MAX);
+            }
         }
-        let is_early = disk.record.is_none_or(|record| record.standing != Standing::Allocator)
-            || !disk.tables.roster.values().any(|(member, _)| member.is_listed());
-        let cause = |grant: &Grant, _| match grant.had_members {
-            false => Some(Unknowable::LostWithNoMember),
-            true if is_early => Some(Unknowable::BeforeItsMembers),
-            true => unnoticed,
-        };
-        self.excuse(&disk, blocks, server.clock().0, cause, world);
-    }
-
-    pub fn saw_member_loss(&mut self, world: &World) {
-        self.member_losses.extend(
-            world
-                .all()
-                .iter()
-                .filter(|server| !server.is_member())
-                .map(|server| Point { position: server.disk.borrow().end.position + 1, ..server.disk.borrow().end }),
-        );
-    }
-
-    pub fn saw_allocator(&mut self, world: &World, allocator: &Server) {
-        let Ok(record) = allocator.record() else { return };
-        if record.hold.is_some() || admission::state(allocator, &record) == Ok(State::Recovering) {
-            self.recovering.insert(allocator.number);
-        } else if self.recovering.remove(&allocator.number) {
-            let has_member_loss = !self.member_losses.is_empty();
-            let cause = |grant: &Grant, survives: bool| {
-                (!survives && (has_member_loss || !grant.is_heard)).then_some(Unknowable::Unheard)
-            };
-            self.excuse(&allocator.disk.borrow(), 0, 0, cause, world);
+        let keys: Vec<_> = self.members.values().flat_map(|member| member.tables.keys.keys()).cloned().collect();
+        if let Some(name) = keys.iter().find(|&name| !disk.tables.keys.contains_key(name)) {
+            self.object(|| format!("{} lacks the key {name:?}, which a member has", allocator.name));
         }
     }
 }

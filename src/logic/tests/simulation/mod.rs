@@ -1,26 +1,39 @@
 //! The fleet's real code on simulated servers, under random faults and operators' moves.
 
 mod disk;
+mod hints;
 mod judge;
 mod moves;
 mod schedule;
 mod server;
+mod sessions;
 mod store;
+mod unknowable;
+mod worker;
 mod world;
 
+use crate::logic::fleet::allocator::state::State;
 use crate::logic::fleet::protocol::Request;
 use crate::logic::name::clip;
+use crate::logic::time::Millis;
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 use schedule::{STEPS, Step, TAGS};
 use server::Common;
+pub use server::Server;
 use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+use unknowable::Unknowable;
 use world::World;
 
 const STEPS_IN_A_SCHEDULE: usize = 50;
+const QUICK_SEEDS: Range<u64> = 0..1000;
 
 #[derive(Clone)]
 struct Plan {
     failover_skip: u32,
+    reserve: Millis,
     steps: Vec<Step>,
 }
 
@@ -29,6 +42,8 @@ struct Outcome {
     faults: u64,
     objection: Option<String>,
     trace: Vec<String>,
+    transitions: BTreeSet<(State, State)>,
+    excused: BTreeSet<Unknowable>,
 }
 
 impl Plan {
@@ -36,13 +51,16 @@ impl Plan {
         let mut chance = SmallRng::seed_from_u64(seed);
         Plan {
             failover_skip: if chance.random_ratio(1, 8) { 0 } else { 64 },
+            reserve: if chance.random() { 0 } else { 120_000 },
             steps: schedule::generate(&mut chance, STEPS_IN_A_SCHEDULE),
         }
     }
 
     fn run(&self, is_traced: bool) -> Outcome {
         let (chance, notes) = (SmallRng::seed_from_u64(0).into(), is_traced.then(RefCell::default));
-        let world = World::new(Common { elapsed: 0.into(), chance, failover_skip: self.failover_skip, notes });
+        let (&Plan { failover_skip, reserve, .. }, is_verbose) = (self, is_traced && setting("VERBOSE").is_some());
+        let (elapsed, judge) = Default::default();
+        let world = World::new(Common { elapsed, chance, failover_skip, reserve, judge, is_verbose, notes });
         let first = world.add_empty(None);
         world.submit(
             &first,
@@ -58,27 +76,30 @@ impl Plan {
                 outcome.trace.push(format!("{:?} {done}", step.action));
                 outcome.trace.extend(notes.take().iter().map(|note| format!("    {note}")));
             }
-            outcome.objection = world.judge.borrow_mut().objection.take();
-            if outcome.objection.is_some() {
+            if world.common.judge.borrow().objection.is_some() {
                 break;
             }
         }
-        if outcome.objection.is_none() {
+        if world.common.judge.borrow().objection.is_none() {
             world.settle();
-            outcome.trace.extend(world.common.notes.iter().flat_map(RefCell::take));
-            outcome.objection = world.judge.borrow_mut().objection.take();
+            outcome.trace.extend(is_traced.then(|| "The faults end.".into()));
+            outcome.trace.extend(world.common.notes.iter().flat_map(RefCell::take).map(|note| format!("    {note}")));
         }
-        outcome
+        let judge::Judge { objection, transitions, excused, .. } = world.common.judge.take();
+        Outcome { objection, transitions, excused, ..outcome }
     }
 
-    /// Leaves out steps for as long as it still fails.
+    /// Leaves out steps for as long as it still fails in the same way.
     fn shrink(mut self) -> Plan {
+        let kind_of =
+            |plan: &Plan| plan.run(false).objection.map(|text| ["rule", "stuck"].map(|word| text.contains(word)));
+        let kind = kind_of(&self);
         for size in [32, 16, 8, 4, 2, 1, 1, 1] {
             let mut end = self.steps.len();
             while end > 0 {
                 let mut shorter = self.clone();
                 shorter.steps.drain(end.saturating_sub(size)..end);
-                if shorter.run(false).objection.is_some() {
+                if kind_of(&shorter) == kind {
                     self = shorter;
                 }
                 end = end.saturating_sub(size);
@@ -88,35 +109,70 @@ impl Plan {
     }
 }
 
-/// Until the protocol is mended, this lists each kind of duplicate that it finds.
-#[test]
-#[ignore = "it finds duplicates"]
-fn survey() {
-    let (began, mut kinds, mut faults, mut failures) =
-        (std::time::Instant::now(), std::collections::BTreeSet::new(), 0, 0);
-    let seeds: u64 = std::env::var("SEEDS").unwrap().parse().unwrap();
-    for seed in 0..seeds {
+fn setting(name: &str) -> Option<u64> {
+    Some(std::env::var(name).ok()?.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+}
+
+fn explain(seed: u64) -> String {
+    let plan = Plan::new(seed).shrink();
+    let (Outcome { objection, trace, .. }, Plan { failover_skip, reserve, .. }) = (plan.run(true), plan);
+    let head =
+        format!("seed {seed}, failover_skip {failover_skip}, reserve {reserve} ms: {}", objection.unwrap_or_default());
+    format!("{head}\n{}\nFor every message, run: make simulate SEED={seed} SECONDS=0 VERBOSE=1", trace.join("\n"))
+}
+
+/// Panics at the first objection.
+fn simulate(seeds: impl Iterator<Item = u64>) -> Outcome {
+    let mut all = Outcome::default();
+    for seed in seeds {
         let outcome = Plan::new(seed).run(false);
-        faults += outcome.faults;
-        if outcome.objection.is_some() {
-            failures += 1;
-            let plan = Plan::new(seed).shrink();
-            let mut kind: Vec<_> =
-                plan.steps.iter().filter(|step| step.is_fault()).map(|step| format!("{:?}", step.action)).collect();
-            kind.sort();
-            kind.dedup();
-            let Outcome { objection, trace, .. } = plan.run(true);
-            let line = if objection.as_ref().unwrap().contains("Node") { "node" } else { "tag" };
-            if kinds.insert((kind.clone(), line, plan.failover_skip, plan.steps.len())) {
-                println!(
-                    "== {kind:?} {line} skip {} seed {seed}, {faults} faults, {:.1?}\n{}\n{}",
-                    plan.failover_skip,
-                    began.elapsed(),
-                    trace.join("\n"),
-                    objection.unwrap()
-                );
-            }
-        }
+        assert!(outcome.objection.is_none(), "{}", explain(seed));
+        all.faults += outcome.faults;
+        all.transitions.extend(outcome.transitions);
+        all.excused.extend(outcome.excused);
     }
-    println!("{failures} of {seeds} schedules failed, {faults} faults, {:.1?}", began.elapsed());
+    all
+}
+
+fn quick() -> &'static Outcome {
+    static OUTCOME: std::sync::LazyLock<Outcome> = std::sync::LazyLock::new(|| simulate(QUICK_SEEDS));
+    &OUTCOME
+}
+
+#[test]
+fn no_fault_repeats_a_value_breaks_a_rule_or_stops_the_fleet() {
+    assert_eq!(quick().excused.len(), 5, "an excuse that is never needed should go: {:?}", quick().excused);
+}
+
+#[test]
+fn the_diagram_has_the_transitions_that_happen_and_no_others() {
+    let page = include_str!("../../../../docs/uniqueness.md");
+    let diagram =
+        page.lines().skip_while(|line| !line.contains("stateDiagram-v2")).take_while(|line| !line.contains("```"));
+    let arrows = diagram.filter(|line| line.contains("-->") && !line.contains("[*]"));
+    let drawn: BTreeSet<_> = arrows.filter_map(|line| Some(line.split(':').next()?.trim().to_owned())).collect();
+    let arrow = |(from, to): &(State, State)| format!("{from:?} --> {to:?}");
+    let mut seen: BTreeSet<_> = quick().transitions.iter().map(arrow).collect();
+    // Some come once in a thousand schedules, and any change to the protocol moves them to other seeds.
+    for seed in QUICK_SEEDS.end..10 * QUICK_SEEDS.end {
+        if seen.is_superset(&drawn) {
+            break;
+        }
+        seen.extend(simulate(seed..seed + 1).transitions.iter().map(arrow));
+    }
+    assert_eq!(drawn, seen);
+}
+
+#[test]
+#[ignore = "make simulate runs it"]
+fn long() {
+    let (began, span) = (Instant::now(), Duration::from_secs(setting("SECONDS").unwrap_or(600)));
+    let first = setting("SEED").unwrap_or(QUICK_SEEDS.end);
+    let faults: u64 = std::thread::scope(|scope| {
+        let seeds =
+            |thread| (first + thread..).step_by(2).take_while(move |&seed| seed == first || began.elapsed() < span);
+        let threads = [0, 1].map(|thread| scope.spawn(move || simulate(seeds(thread)).faults));
+        threads.into_iter().map(|thread| thread.join().expect("the simulation has found something")).sum()
+    });
+    println!("{faults} faults in {:.0?}, from seed {first}", began.elapsed());
 }

@@ -1,14 +1,15 @@
 //! What operators do to servers.
 
 use super::disk::Disk;
-use super::judge::Unknowable;
 use super::server::{Folder, Server, Settings};
+use super::unknowable::Unknowable;
 use super::world::World;
-use crate::logic::error::Error;
-use crate::logic::fleet::allocator::admission;
-use crate::logic::fleet::history::Recovery;
-use crate::logic::fleet::record::Standing;
-use crate::logic::fleet::store::{Catalog, Host};
+use crate::logic::fleet::allocator::state::State;
+use crate::logic::fleet::history::{RESTORE_SKIP, Startup};
+use crate::logic::fleet::record::{FleetId, Lineage, Record};
+use crate::logic::fleet::seat::Seat;
+use crate::logic::fleet::store::Catalog;
+use crate::logic::time::Lsn;
 use std::rc::Rc;
 
 pub const MOST_SERVERS: usize = 7;
@@ -19,8 +20,6 @@ pub enum Copy {
     PointInTime,
     /// The backup's folder, with all the WAL that its source has flushed since.
     EndOfWal,
-    /// `standby.signal`, and a recovery target.
-    StandbyWithTarget,
     Dump,
     /// Of a stopped server.
     Files,
@@ -39,7 +38,8 @@ pub struct Backup {
 
 impl World {
     pub fn back_up(&self, server: &Server) -> Backup {
-        if server.is_writable() && server.flush() {
+        // A dump carries every skip that is owed.
+        if server.is_writable() && server.record().is_ok() && server.flush() {
             server.checkpoint.replace(server.disk.borrow().clone());
         }
         let (disk, folder) = (server.flushed.borrow().clone(), server.folder.borrow().clone());
@@ -59,21 +59,25 @@ impl World {
             disk = source.flushed.borrow().clone();
         }
         match copy {
-            Copy::BaseBackup => folder.recovery = Recovery::Backup,
-            Copy::PointInTime | Copy::EndOfWal => folder.recovery = Recovery::Archive,
-            Copy::StandbyWithTarget => (folder.recovery, folder.has_target) = (Recovery::Standby, true),
+            Copy::BaseBackup => folder.startup = Startup::Backup,
+            Copy::PointInTime | Copy::EndOfWal => folder.startup = Startup::Archive,
             Copy::Dump => {
                 folder = Folder { is_from_dump: true, ..self.empty_folder() };
                 (disk.system, disk.timelines) = (self.common.random() as i64, Rc::new(vec![1]));
-                if let Some(record) = &mut disk.record {
-                    record.lineage = Default::default();
-                    record.mark = record.mark.max(disk.mark.unwrap_or_default());
-                }
+                let (mark, here) =
+                    (disk.mark.take(), Lineage { system: disk.system, database: 1, timeline: 1, ..Lineage::default() });
+                disk.record = disk.record.map(|dumped| {
+                    let mut record = Record::new(here, FleetId(self.common.random() as i64));
+                    let mark = dumped.mark.max(mark.unwrap_or_default());
+                    record.merge(&Record { mark, ..dumped }, self.common.random() as u32);
+                    record
+                });
+                disk.seat = Seat::default().merge(disk.seat);
             }
             Copy::Files | Copy::Snapshot => {}
         }
         if !matches!(copy, Copy::Dump | Copy::Files | Copy::Snapshot) {
-            (folder.label, folder.stopped_at) = (Some(self.common.random()), None);
+            folder.label = Some(self.common.random());
         }
         self.add(
             (keeps_name || copy == Copy::Snapshot).then_some(name),
@@ -87,9 +91,9 @@ impl World {
         let (blocks, unnoticed) = match copy {
             Copy::Snapshot => (0, Some(Unknowable::Rollback)),
             Copy::Dump | Copy::Files => (0, None),
-            _ => (64, None),
+            _ => (RESTORE_SKIP, None),
         };
-        self.judge.borrow_mut().saw_loss(self, server, blocks, unnoticed);
+        server.judge().saw_loss(server, blocks, unnoticed);
         self.boot(server);
     }
 
@@ -97,6 +101,22 @@ impl World {
     pub fn destroy(&self, server: &Server) {
         server.crash();
         self.servers.borrow_mut().retain(|other| other.number != server.number);
+        server.judge().saw_end(server);
+    }
+
+    /// Keeps a schedule out of a case that idgen cannot know.
+    pub fn fence(&self, server: &Server, cause: Unknowable) {
+        self.common.note(|| format!("{} is fenced: {cause:?}", server.name));
+        self.descendants(server).iter().for_each(|standby| self.destroy(standby));
+        self.destroy(server);
+    }
+
+    /// A farewell that is lost is as good as none.
+    fn check_farewells(&self, before: &Server, after: &Server) {
+        let moved = |server: &Server| server.flushed.borrow().listed().filter(|listing| listing.has_moved).count();
+        if after.grants() && moved(after) < moved(before) {
+            self.fence(after, Unknowable::LeftWithoutFarewell);
+        }
     }
 
     /// As a failover address would.
@@ -121,16 +141,17 @@ impl World {
         self.take_address(source.number, &restored);
         self.common.note(|| format!("{} is lost, and its backup becomes {}", source.name, restored.name));
         self.start_copy(&restored, copy);
+        if copy == Copy::Snapshot {
+            self.check_farewells(&source, &restored);
+        }
         Some(restored.name.clone())
     }
 
     /// The source goes on.
     pub fn clone_server(&self, source: &Server, copy: Copy) -> Option<String> {
-        // Two writable descendants that each look like a plain start or a promotion.
-        let is_unnoticed = copy == Copy::Snapshot
-            || source.count_listed() == Ok(0) && copy != Copy::BaseBackup
-            || copy == Copy::StandbyWithTarget;
-        if is_unnoticed && !source.is_member() || is_unnoticed && source.points_at_itself() {
+        let is_unnoticed = copy == Copy::Snapshot || source.count_listed() == Ok(0) && copy != Copy::BaseBackup;
+        if is_unnoticed && source.grants() {
+            self.common.note(|| format!("No clone is made: {:?}", Unknowable::TwoWritableDescendants));
             return None;
         }
         if copy == Copy::Files {
@@ -138,13 +159,23 @@ impl World {
         }
         let clone = self.make(self.back_up(source), copy, false);
         self.boot(source);
-        if source.points_at_itself() {
+        if source.settings.get().allocator == Some(source.number) {
             clone.settings.set(Settings { allocator: Some(clone.number), ..clone.settings.get() });
         }
-        if source.is_member() && !source.points_at_itself() {
-            self.boot(&clone)
-        } else {
+        if source.grants() {
             self.start_copy(&clone, copy)
+        } else {
+            self.boot(&clone)
+        }
+        // A member's copied files look like a move, so a recovery would take the copy's word for both.
+        if copy == Copy::Files && !source.grants() {
+            let is_serving = self
+                .find(clone.settings.get().allocator)
+                .is_some_and(|allocator| allocator.observe() == Some(State::Serving));
+            (0..if is_serving { 3 } else { 0 }).for_each(|_| self.talk(&clone));
+            if !is_serving || clone.flushed.borrow().seat.predecessor.is_some() || !clone.is_writable() {
+                self.fence(&clone, Unknowable::TwoWritableDescendants);
+            }
         }
         Some(clone.name.clone())
     }
@@ -186,16 +217,29 @@ impl World {
             sibling.settings.set(Settings { upstream: Some(standby.number), ..sibling.settings.get() });
         }
         self.take_address(primary.number, standby);
-        self.judge.borrow_mut().saw_loss(
-            self,
-            standby,
-            self.common.failover_skip.into(),
-            Some(Unknowable::LostBeyondTheSkip),
-        );
+        standby.judge().saw_loss(standby, self.common.failover_skip, Some(Unknowable::LostBeyondTheSkip));
         standby.end_recovery();
         standby.enter_mode();
         self.keep_history(standby);
+        self.check_farewells(&primary, standby);
         Some(format!("in the place of {}", primary.name))
+    }
+
+    /// The allocator is lost with its backups, and a member takes its place.
+    pub fn take_over(&self, member: &Server) -> Option<String> {
+        let lost = self.find(member.settings.get().allocator).filter(|lost| lost.number != member.number)?;
+        // A pin that the fleet has refused would be used as it stands.
+        if !member.flushed.borrow().is_joined() || member.settings.get().pin.is_some() {
+            return None;
+        }
+        self.descendants(&lost).iter().chain([&lost]).for_each(|server| self.destroy(server));
+        self.backups.borrow_mut().retain(|backup| ![lost.number, member.number].contains(&backup.source));
+        self.descendants(member).iter().for_each(|standby| self.destroy(standby));
+        self.configure(member, Settings { allocator: None, ..member.settings.get() });
+        self.take_address(lost.number, member);
+        member.judge().saw_end(member);
+        member.judge().saw_loss(member, 0, None);
+        Some(format!("from {}", lost.name))
     }
 
     /// A crash, and then `pg_resetwal -f`.
@@ -205,16 +249,25 @@ impl World {
         let checkpoint = server.checkpoint.borrow().clone();
         server.flushed.replace(checkpoint.clone());
         server.disk.replace(checkpoint);
-        server.folder.borrow_mut().stopped_at = Some(server.clock());
-        self.judge.borrow_mut().saw_loss(self, server, 64, None);
+        server.folder.borrow_mut().reset = Some(Lsn(self.common.random()));
+        server.judge().saw_end(server);
+        server.judge().saw_loss(server, RESTORE_SKIP, None);
         self.boot(server);
     }
 
     pub fn configure(&self, server: &Server, settings: Settings) {
         let before = server.settings.get();
-        let is_repointed = before.pin == settings.pin && before.allocator.is_some() && settings.allocator.is_some();
+        let is_repointed = before.pin == settings.pin
+            && before.allocator.is_some_and(|to| to != server.number)
+            && settings.allocator.is_some();
         if !is_repointed && server.is_writable() {
             self.leave_mode(server);
+        }
+        // It says no farewell to an allocator whose welcome never arrived.
+        let is_unwelcomed = is_repointed && server.folder.borrow().last_allocator != before.allocator;
+        let lists_it = |left: &Rc<Server>| left.grants() && left.listing(server.disk.borrow().seat.member) != Ok(None);
+        if let Some(left) = self.find(before.allocator).filter(|left| is_unwelcomed && lists_it(left)) {
+            self.fence(&left, Unknowable::LeftWithoutFarewell);
         }
         server.settings.set(settings);
         if is_repointed && server.is_running() {
@@ -223,35 +276,5 @@ impl World {
         } else if server.is_running() {
             server.enter_mode();
         }
-    }
-
-    /// Does what the server's refusal says, if what the hint asks about is so.
-    pub fn follow_hint(&self, server: &Server) -> Option<String> {
-        let record = server.record().ok()?;
-        let is_only = !self.all().iter().any(|other| {
-            other.number != server.number && !other.is_standby() && admission::check_is_no_member(&**other).is_ok()
-        });
-        match admission::obstacle(server, &record)
-            .ok()?
-            .filter(|_| is_only && admission::check_is_no_member(server).is_ok())
-        {
-            Some(Error::Recovering { missing })
-                if self.all().iter().any(|other| missing.split(", ").next() == Some(&other.name)) =>
-            {
-                return None;
-            }
-            Some(Error::Recovering { .. } | Error::BaseBackup) => {}
-            _ if is_only
-                && record.standing == Standing::Allocator
-                && record.is_pin_inherited
-                && !server.is_listening()
-                && record.hold.is_none()
-                && server.pin().is_some() => {}
-            _ => return None,
-        }
-        let retired = server.transaction(|| admission::recover(server)).ok()?;
-        self.judge.borrow_mut().saw_allocator(self, server);
-        self.keep_history(server);
-        Some(format!("recover() gives {retired:?}"))
     }
 }

@@ -4,11 +4,12 @@
 use super::moves::{Copy, MOST_SERVERS};
 use super::server::{Network, Server, Settings};
 use super::world::World;
+use crate::logic::codes::opaque::OpaqueKey;
 use crate::logic::draw::block::Steps;
-use crate::logic::fleet::allocator::admission;
+use crate::logic::fleet::allocator::{nodes, operator, state::State};
 use crate::logic::fleet::protocol::Request;
 use crate::logic::fleet::record::Standing;
-use crate::logic::fleet::store::{Catalog, Host};
+use crate::logic::fleet::store::Catalog;
 use crate::logic::name::{Name, clip};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, rngs::SmallRng};
@@ -52,6 +53,10 @@ pub enum Action {
     Alter,
     Drop,
     Create,
+    Key,
+    Retire,
+    Unpin,
+    TakeOver,
 }
 
 /// Each with its weight.
@@ -65,7 +70,7 @@ const EVERYDAY: [(Action, u32); 7] = [
     (Action::AddMember, 1),
 ];
 
-const TROUBLE: [Action; 38] = {
+const TROUBLE: [Action; 42] = {
     use Action::*;
     [
         AddStandby,
@@ -85,7 +90,6 @@ const TROUBLE: [Action; 38] = {
         Restore(Copy::BaseBackup),
         Restore(Copy::PointInTime),
         Restore(Copy::EndOfWal),
-        Restore(Copy::StandbyWithTarget),
         Restore(Copy::Dump),
         Restore(Copy::Snapshot),
         Clone(Copy::BaseBackup),
@@ -104,8 +108,27 @@ const TROUBLE: [Action; 38] = {
         Alter,
         Drop,
         Create,
+        Key,
+        Retire,
+        Unpin,
+        TakeOver,
+        Pin,
         Stop,
         Network(self::Network::Cut),
+    ]
+};
+
+/// Some schedules begin with one of these, since they lead to states that chance seldom finds.
+const OPENINGS: [&[Action]; 7] = {
+    use Action::*;
+    [
+        &[BackUp, Restore(Copy::Dump), Clone(Copy::BaseBackup)],
+        &[AddMember, Pass, Pass, Retire, Clone(Copy::BaseBackup)],
+        &[AddMember, Pass, Pass, Retire, BackUp, Restore(Copy::Dump), Clone(Copy::BaseBackup)],
+        &[AddMember, Pass, Pass, Retire, Destroy, BackUp, Restore(Copy::BaseBackup), Pass, FollowHint],
+        &[AddMember, AddMember, Pass, Pass, Clone(Copy::PointInTime), Pass, Repoint, Repoint, Pass, Repoint],
+        &[AddMember, Pass, Pass, Destroy, BackUp, Restore(Copy::Dump), Pass, FollowHint, Clone(Copy::BaseBackup)],
+        &[AddMember, Pass, AddStandby, AddStandby, Draw, Stop, Heal, Draw, Snowflake, Promote],
     ]
 };
 
@@ -135,9 +158,12 @@ pub fn generate(chance: &mut SmallRng, length: usize) -> Vec<Step> {
     let everyday = EVERYDAY.map(|(action, weight)| (action, f64::from(weight)));
     let actions: Vec<_> =
         trouble.iter().map(|&action| (action, weight / trouble.len() as f64)).chain(everyday).collect();
-    let members = vec![Action::AddMember; chance.random_range(0..3)].into_iter().chain([Action::Pass]);
+    let opening = match OPENINGS.get(chance.random_range(0..5 * OPENINGS.len())) {
+        Some(opening) => opening.to_vec(),
+        None => [vec![Action::AddMember; chance.random_range(0..3)], vec![Action::Pass]].concat(),
+    };
     let rest: Vec<_> = (0..length).map(|_| actions.choose_weighted(chance, |&(_, weight)| weight).unwrap().0).collect();
-    members.chain(rest).map(|action| Step { action, seed: chance.random() }).collect()
+    opening.into_iter().chain(rest).map(|action| Step { action, seed: chance.random() }).collect()
 }
 
 impl World {
@@ -152,7 +178,17 @@ impl World {
     /// Returns what it did, or None if it does not apply just now.
     pub fn take(&self, Step { action, seed }: Step) -> Option<String> {
         self.common.reseed(seed);
-        let grants = |server: &Server| !server.is_standby() && admission::check_is_no_member(server).is_ok();
+        let done = self.choose_and_act(action);
+        for server in self.all() {
+            if server.is_running() && server.run().wreck.is_some() {
+                server.crash();
+            }
+            server.observe();
+        }
+        done
+    }
+
+    fn choose_and_act(&self, action: Action) -> Option<String> {
         let has_room = self.all().len() < MOST_SERVERS;
         let server = match action {
             Action::Pass => {
@@ -164,11 +200,11 @@ impl World {
                 let backup = self.choose(&self.backups.borrow())?;
                 return self.restore(backup, copy, self.choose(&[false, true])?);
             }
-            Action::AddMember => self.any(|server| has_room && grants(server))?,
+            Action::AddMember => self.any(|server| has_room && server.grants())?,
             Action::AddStandby => self.any(|server| has_room && server.is_awake())?,
             Action::Clone(_) => self.any(|server| has_room && server.is_writable())?,
             Action::Promote => self.any(Server::is_standby)?,
-            Action::Destroy => self.any(|server| !grants(server))?,
+            Action::Destroy => self.any(|server| !server.grants())?,
             Action::Heal => self.any(|server| !server.is_running() || server.faults.get().is_any())?,
             Action::Crash
             | Action::CrashLater
@@ -181,40 +217,7 @@ impl World {
             | Action::Skew => self.any(Server::is_running)?,
             _ => self.any(Server::is_writable)?,
         };
-        let outcome = self.act(action, &server);
-        self.all()
-            .iter()
-            .filter(|server| server.is_running() && server.run().wreck.is_some())
-            .for_each(|server| server.crash());
-        Some(format!("{} {}", server.name, outcome?))
-    }
-
-    /// Ends every fault, and has each server draw until it is past all that was issued.
-    pub fn settle(&self) {
-        self.common.reseed(0);
-        self.common.note(|| "The faults end.".into());
-        for server in self.all() {
-            server.faults.take();
-            self.boot(&server);
-        }
-        for _ in 0..3 {
-            self.pass(3000);
-            self.all().iter().filter(|server| server.is_writable()).for_each(|server| drop(self.follow_hint(server)));
-        }
-        for server in self.all().iter().filter(|server| server.is_writable()) {
-            self.draw_snowflake(server);
-            for counter in COUNTERS.map(clip) {
-                let highest = self.judge.borrow().highest(super::judge::Line::Counter(counter));
-                for _ in 0..200 {
-                    if !self.draw(server, counter, 300, 1)
-                        || server.run().buffer(counter).statistics().highest > highest
-                    {
-                        break;
-                    }
-                    self.pass(10);
-                }
-            }
-        }
+        Some(format!("{} {}", server.name, self.act(action, &server)?))
     }
 
     fn act(&self, action: Action, server: &Rc<Server>) -> Option<String> {
@@ -263,28 +266,24 @@ impl World {
             }
             Action::Clone(copy) => return self.clone_server(server, copy),
             Action::Promote => return self.promote(server),
+            Action::TakeOver => return self.take_over(server),
             Action::ResetWal => self.reset_wal(server),
-            Action::Destroy => {
-                self.destroy(server);
-                self.judge.borrow_mut().saw_member_loss(self);
-            }
+            Action::Destroy => self.destroy(server),
             Action::Repoint => {
-                let to = self.any(|other| {
-                    !other.is_standby() && admission::check_is_no_member(other).is_ok() && other.number != server.number
-                })?;
-                if server.is_member() && !server.points_at_itself() {
+                let to = self.any(|other| other.grants() && Some(other.number) != settings.allocator)?;
+                if !server.grants() {
                     self.configure(server, Settings { allocator: Some(to.number), ..settings });
                     return Some(format!("at {}", to.name));
                 }
                 return None;
             }
-            Action::PointAtItself if !server.is_member() => {
+            Action::PointAtItself if settings.allocator.is_none() => {
                 self.configure(server, Settings { allocator: Some(server.number), ..settings })
             }
             Action::Pin => {
                 let pin = self.choose(&[None, Some(2), Some(9)])?;
                 // Nobody knows of a pin that a server with no members sets.
-                if !server.is_member() && server.count_listed() == Ok(0) {
+                if server.grants() && (server.count_listed() == Ok(0) || server.disk.borrow().is_joined()) {
                     return None;
                 }
                 self.configure(server, Settings { pin, ..settings });
@@ -309,6 +308,21 @@ impl World {
                     if_not_exists: true,
                     is_for_sequence: false,
                 });
+            }
+            Action::Key => {
+                let key = OpaqueKey { width: 7, secret: vec![self.common.random() as u8; 16] };
+                let create = Request::CreateKey { name: tag, key, if_not_exists: true };
+                return submit(self.choose(&[create, Request::Key { name: tag }])?);
+            }
+            // Outside a recovery it is harmless, even if the member is only down.
+            Action::Retire if server.grants() && server.observe() == Some(State::Serving) => {
+                let member = self.choose(&server.listed().ok()?)?.member;
+                let retired = server.commit(|| operator::retire(&**server, &member.id.to_string()));
+                return Some(format!("{retired:?}"));
+            }
+            Action::Unpin if server.grants() => {
+                let node = self.choose(&[2, 9])?;
+                return Some(format!("{node}: {:?}", server.commit(|| nodes::unpin(&**server, node))));
             }
             _ => return None,
         }

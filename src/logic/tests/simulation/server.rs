@@ -1,17 +1,18 @@
 //! A simulated server: its disk, folder and memory, and how it starts, stops and commits.
 
-use super::disk::{Disk, Point, Tables};
+use super::disk::{Disk, Tables};
+use super::judge::Judge;
 use crate::logic::codes::layout::Layout;
+use crate::logic::draw::keeper::Keeper;
 use crate::logic::draw::mark::Stamped;
 use crate::logic::draw::slot::{Buffer, Slot, SlotKey};
 use crate::logic::draw::snowflake::Generator;
 use crate::logic::draw::window::Window;
 use crate::logic::error::Result;
-use crate::logic::fleet::history::{Evidence, History, RESTRAINT, Recovery};
+use crate::logic::fleet::history::{History, Startup};
 use crate::logic::fleet::lease::Lease;
 use crate::logic::fleet::member::Member;
-use crate::logic::fleet::memory::{Memory, Note};
-use crate::logic::fleet::protocol::{Reply, Request};
+use crate::logic::fleet::protocol::{Letter, Reply, Request};
 use crate::logic::fleet::store::Host;
 use crate::logic::name::Name;
 use crate::logic::tests::T;
@@ -31,6 +32,9 @@ pub struct Common {
     pub elapsed: Cell<Millis>,
     pub chance: RefCell<SmallRng>,
     pub failover_skip: u32,
+    pub reserve: Millis,
+    pub judge: RefCell<Judge>,
+    pub is_verbose: bool,
     /// Only while a failure is replayed for a person to read.
     pub notes: Option<RefCell<Vec<String>>>,
 }
@@ -54,6 +58,14 @@ impl Common {
 
     pub fn note(&self, line: impl Fn() -> String) {
         self.notes.iter().for_each(|notes| notes.borrow_mut().push(line()));
+    }
+
+    pub fn note_letter(&self, allocator: &Server, Letter { from, request }: &Letter, reply: &Reply) {
+        if self.is_verbose {
+            self.note(|| {
+                format!("{} ms: {from:?} to {}: {request:?}\n        {reply:?}", self.elapsed.get(), allocator.name)
+            });
+        }
     }
 }
 
@@ -93,39 +105,46 @@ pub struct Settings {
 pub struct Folder {
     pub identity: u64,
     pub label: Option<u64>,
-    pub recovery: Recovery,
-    pub has_target: bool,
+    pub startup: Startup,
     pub is_from_dump: bool,
     pub history: Option<History>,
-    pub stopped_at: Option<UnixTime>,
-    pub memory: Vec<Note>,
+    pub reset: Option<Lsn>,
+    /// The allocator that last welcomed it.
+    pub last_allocator: Option<usize>,
 }
 
 /// Who waits for a reply.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "a member needs it to be Copy")]
 pub enum Caller {
     Slot(Name),
     Session,
 }
 
 /// What a crash loses.
+#[derive(Default)]
 pub struct Run {
     pub start: Uuid,
     pub history: Option<History>,
+    pub startup: Option<Startup>,
     pub is_confirmed: bool,
-    pub restraint: Option<(Point, Monotonic, UnixTime)>,
-    pub listening_until: Monotonic,
+    pub is_own_allocator: bool,
+    pub primary_since: Monotonic,
+    pub pulsed_at: Monotonic,
+    /// When it durably took its stop back.
+    pub resumed_at: Option<Monotonic>,
+    pub mark_at_start: UnixTime,
     /// On a standby: when it last received anything.
     pub received_at: Option<Monotonic>,
     pub slots: BTreeMap<Name, (Slot, Window)>,
-    pub generator: Generator,
+    pub generator: Closed,
     pub lease: Option<Lease>,
-    pub mark: UnixTime,
+    pub keeper: Keeper,
     pub last_issued: UnixTime,
-    pub version: u64,
-    pub changes: u64,
-    pub summons: u64,
-    pub heard_until: Lsn,
+    pub news: u64,
+    pub activity: u64,
+    pub urgent: u64,
+    pub wanted_until: Monotonic,
     pub silent_at: Monotonic,
     pub posted: Vec<Request>,
     pub answers: Vec<Reply>,
@@ -134,6 +153,23 @@ pub struct Run {
     pub delayed: Option<Vec<Reply>>,
     /// What the fuse has left on disk. Nothing that happens afterwards counts.
     pub wreck: Option<Disk>,
+}
+
+/// A generator that starts closed.
+pub struct Closed(Generator);
+
+impl Default for Closed {
+    fn default() -> Closed {
+        Closed(Generator::closed())
+    }
+}
+
+impl std::ops::Deref for Closed {
+    type Target = Generator;
+
+    fn deref(&self) -> &Generator {
+        &self.0
+    }
 }
 
 impl Run {
@@ -199,6 +235,15 @@ impl Server {
         RefMut::map(self.running.borrow_mut(), |run| run.as_mut().expect("the server is running"))
     }
 
+    pub fn judge(&self) -> RefMut<'_, Judge> {
+        self.common.judge.borrow_mut()
+    }
+
+    /// By its settings, it is a primary that draws on no other server.
+    pub fn grants(&self) -> bool {
+        !self.is_standby() && self.settings.get().allocator.is_none_or(|allocator| allocator == self.number)
+    }
+
     pub fn is_running(&self) -> bool {
         self.running.borrow().is_some()
     }
@@ -260,6 +305,7 @@ impl Server {
         let is_flushed = self.is_awake() && !self.faults.get().is_disk_full;
         if is_flushed && self.flushed.borrow().end != self.disk.borrow().end {
             self.flushed.replace(self.disk.borrow().clone());
+            self.judge().saw_flush(self);
         }
         is_flushed
     }
@@ -271,56 +317,44 @@ impl Server {
         if let Some(wreck) = wreck.filter(|_| self.common.random().is_multiple_of(2) && !self.faults.get().is_disk_full)
         {
             self.flushed.replace(wreck);
+            self.judge().saw_flush(self);
         }
         self.disk.replace(self.flushed.borrow().clone());
         self.set_fault(|faults| (faults.fuse, faults.is_frozen) = (None, false));
     }
 
-    pub fn stop(&self, standbys: usize) {
+    pub fn stop(&self, has_standbys: bool) {
         if self.is_writable() {
-            let history = self.run().history.unwrap();
-            let awaited = if self.has_standbys_away() { history.standbys } else { 0 };
-            self.save_history(History { standbys: standbys.max(awaited), ..history });
-            self.log_record(|disk, _| disk.shutdown = Some((disk.end, self.clock())));
+            if has_standbys {
+                self.stamp_mark(true);
+            }
             if self.flush() {
                 self.checkpoint.replace(self.disk.borrow().clone());
-                self.folder.borrow_mut().stopped_at = Some(self.clock());
             }
         }
         self.crash();
     }
 
+    pub fn stamp_mark(&self, is_stop: bool) {
+        self.log_record(|disk, _| {
+            (disk.mark, disk.last_commit) =
+                (Some(disk.mark.unwrap_or_default().next(disk.timeline(), is_stop)), self.clock())
+        });
+    }
+
+    pub fn raise_mark(&self, time: UnixTime) -> Lsn {
+        self.run().activity += 1;
+        self.log_record(|disk, _| {
+            (disk.mark, disk.last_commit) =
+                (disk.mark.max(Some(Stamped::new(time, disk.timeline().into()))), self.clock())
+        })
+    }
+
     pub fn boot(&self) {
-        let (start, (history, is_confirmed, restraint, listening_until, received_at, slots, lease, mark, last_issued)) =
-            (self.common.uuid(), Default::default());
-        let (version, changes, summons, heard_until, silent_at, posted, answers, connection, delayed, wreck) =
-            Default::default();
-        let generator = Generator::closed();
-        self.running.replace(Some(Run {
-            start,
-            history,
-            is_confirmed,
-            restraint,
-            listening_until,
-            received_at,
-            slots,
-            generator,
-            lease,
-            mark,
-            last_issued,
-            version,
-            changes,
-            summons,
-            heard_until,
-            silent_at,
-            posted,
-            answers,
-            connection,
-            delayed,
-            wreck,
-        }));
+        self.running.replace(Some(Run { start: self.common.uuid(), ..Run::default() }));
         if self.is_standby() {
-            self.folder.borrow_mut().recovery = Recovery::Standby;
+            self.folder.borrow_mut().startup = Startup::Standby;
+            self.run().received_at = Some(self.common.time());
         } else {
             self.end_recovery();
         }
@@ -329,108 +363,39 @@ impl Server {
 
     /// Becomes a primary.
     pub fn end_recovery(&self) {
-        let (folder, mut disk) = (self.folder.borrow().clone(), self.disk.borrow_mut());
+        let (mut folder, mut disk) = (self.folder.borrow_mut(), self.disk.borrow_mut());
         disk.begin_run(self.common.random());
-        if matches!(folder.recovery, Recovery::Standby | Recovery::Archive) {
+        // PostgreSQL removes the signal files, whether or not idgen gets to save its history.
+        self.run().startup = Some(std::mem::replace(&mut folder.startup, Startup::Plain));
+        if matches!(self.run().startup, Some(Startup::Standby | Startup::Archive)) {
             let timeline = disk.timeline() + 1;
             Rc::make_mut(&mut disk.timelines).push(timeline);
-        } else if folder.stopped_at.is_none() {
-            disk.append();
-            disk.shutdown = Some((disk.end, self.clock()));
         }
         self.flushed.replace(disk.clone());
+        self.checkpoint.replace(disk.clone());
     }
 
     pub fn enter_mode(&self) {
         let Settings { allocator, pin, .. } = self.settings.get();
-        let (folder, common) = (self.folder.borrow(), &self.common);
-        let place = folder.identity ^ seahash::hash(self.name.as_bytes());
-        let member = || {
-            Member::new(
-                Memory::load(folder.memory.clone(), place, common.uuid()),
-                self.peer().start,
-                self.name.clone(),
-                common.uuid(),
-                pin,
-            )
-        };
-        self.member.replace(allocator.map(|_| member()));
+        self.member
+            .replace(allocator.map(|_| Member::new(self.start(), self.name.clone(), pin, self.common.uuid(), None)));
+        self.accept(None);
         let mut run = self.run();
-        run.generator.close(LAYOUT);
-        (run.lease, run.connection, run.delayed) = (None, None, None);
+        (run.connection, run.delayed, run.is_own_allocator) = (None, None, false);
         run.slots.clear();
     }
 
-    fn save_history(&self, history: History) -> bool {
-        let is_saved = !self.faults.get().is_folder_full || self.folder.borrow().history == Some(history);
-        if is_saved {
-            self.folder.borrow_mut().history = Some(history);
-        }
-        is_saved
-    }
-
-    /// The worker's care of the server's history. `standbys_at` counts those that have a point.
-    pub fn work(&self, standbys_at: impl Fn(Point) -> usize) {
-        let (folder, disk, published) = (self.folder.borrow().clone(), self.disk.borrow().clone(), self.run().history);
-        if self.is_standby() {
-            self.save_history(folder.history.unwrap_or_default().follow(disk.system, disk.timeline()));
-            return;
-        }
-        let received_at = self.run().received_at;
-        let seen = Evidence {
-            system: disk.system,
-            timeline: disk.timeline(),
-            recovery: folder.recovery,
-            label: folder.label,
-            folder: folder.identity,
-            now: self.clock(),
-            last_commit: disk.last_commit,
-            quiet: received_at.map_or(0, |at| self.common.time() - at),
-            shutdown: disk
-                .shutdown
-                .filter(|(at, _)| received_at.is_some() && disk.earlier.last() == Some(at))
-                .map(|(_, time)| time),
-            stopped_at: folder.stopped_at,
-            mark: disk.mark,
-            failover_skip: self.failover_skip(),
-            lease_time: LEASE_TIME,
-            random: self.random(),
-        };
-        let mut history = published.unwrap_or_else(|| History::begin(folder.history, &seen));
-        if self.run().is_confirmed {
-            history = history.confirm(self.clock(), self.is_member());
-        }
-        if !history.is_unconfirmed {
-            history.own_node = self.own_node(Some(0));
-        }
-        if published != Some(history) && self.save_history(history) {
-            let resume_at = history.event.map_or_else(Default::default, |event| event.resume_at);
-            let time = resume_at.max(disk.mark.filter(|_| published.is_none()).unwrap_or_default().time());
-            self.skip_snowflakes(time);
-            self.log_record(|disk, _| {
-                disk.mark = disk.mark.map(|mark| mark.max(Stamped::new(resume_at, disk.timeline().into())))
-            });
-            self.flush();
-            self.run().history = Some(history);
-            if published.is_none() {
-                if history.event != folder.history.and_then(|saved| saved.event) {
-                    self.log(history.event.unwrap().kind.describe());
-                }
-                let mut folder = self.folder.borrow_mut();
-                (folder.recovery, folder.stopped_at) = (Recovery::None, None);
-                self.run().listening_until = self.common.time() + 2500;
-                if history.restrained_until > self.clock() {
-                    self.run().restraint = Some((
-                        self.disk.borrow().end,
-                        self.common.time() + (history.restrained_until - self.clock()).min(RESTRAINT),
-                        time,
-                    ));
-                }
+    /// What the generator may issue under from now on.
+    pub fn accept(&self, lease: Option<Lease>) {
+        let mut run = self.run();
+        if run.lease.zip(lease).is_none_or(|(held, lease)| !held.is_same(lease)) {
+            run.generator.close(LAYOUT);
+            run.keeper = Keeper::default();
+            if let Some(lease) = lease {
+                run.generator.open(LAYOUT, lease.node, lease.from);
             }
         }
-        self.run()
-            .restraint
-            .take_if(|&mut (point, until, _)| standbys_at(point) >= history.standbys || self.common.time() > until);
+        run.lease = lease;
     }
 }
 

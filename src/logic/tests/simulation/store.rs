@@ -7,12 +7,15 @@ use crate::logic::codes::opaque::OpaqueKey;
 use crate::logic::draw::block::Steps;
 use crate::logic::draw::slot::{SlotKey, Source};
 use crate::logic::error::{Error, Result};
+use crate::logic::fleet::allocator::state::{self, LISTENING};
 use crate::logic::fleet::counter::CounterRow;
 use crate::logic::fleet::history::History;
-use crate::logic::fleet::lease::Entry;
-use crate::logic::fleet::protocol::{Horizon, Peer};
+use crate::logic::fleet::lease::{Entry, Holder};
+use crate::logic::fleet::listing::{Contact, Listing};
+use crate::logic::fleet::protocol::Horizon;
 use crate::logic::fleet::record::{FleetId, Lineage, Record};
-use crate::logic::fleet::store::{Catalog, Host, Inserted, Line, Listing, Registry};
+use crate::logic::fleet::seat::Seat;
+use crate::logic::fleet::store::{Catalog, Host, Inserted, Line, Registry};
 use crate::logic::name::{self, Name};
 use crate::logic::time::{Lsn, Millis, UnixTime};
 use std::rc::Rc;
@@ -51,6 +54,7 @@ impl Catalog for Server {
             database: 1,
             timeline: history.timeline,
             event: event.map_or(0, |event| event.id),
+            is_unconfirmed: history.is_unconfirmed,
         };
         let stored = disk.record;
         let before = stored.unwrap_or_else(|| Record::new(here, FleetId(self.random())));
@@ -63,8 +67,10 @@ impl Catalog for Server {
         let result = edit(&mut record);
         if stored != Some(record) {
             self.log_record(|disk, _| disk.record = Some(record));
-            self.run().version += 1;
-            if record.hold.is_some() && record.term != before.term || record.tenure != before.tenure {
+            self.judge().saw_record(self, &before, &record);
+            let state = state::current(self, &record)?;
+            self.judge().saw_state(self, state);
+            if record.loss().is_some() && record.term != before.term || record.tenure != before.tenure {
                 self.run().discard(|_| true);
             }
         }
@@ -73,6 +79,16 @@ impl Catalog for Server {
 
     fn keep_layout(&self, _: Layout) -> Result<()> {
         Ok(())
+    }
+
+    fn seat(&self) -> Result<Seat> {
+        Ok(self.disk.borrow().seat)
+    }
+
+    fn change_seat(&self, edit: impl FnOnce(Seat) -> Seat) -> Result<Seat> {
+        let seat = Seat::from_columns(edit(self.seat()?).to_columns());
+        self.log_record(|disk, _| disk.seat = seat);
+        Ok(seat)
     }
 
     fn counter(&self, name: &str) -> Result<Option<CounterRow>> {
@@ -84,34 +100,50 @@ impl Catalog for Server {
         Ok(disk.counters.get_key_value(name).map(|(name, &(row, _))| (name.clone(), row, Source::Allocator)))
     }
 
-    fn write_counter(&self, name: &mut Rc<str>, row: impl FnOnce(Lsn) -> CounterRow) -> Lsn {
-        self.run().changes += 1;
-        self.log_record(|disk, at| Rc::make_mut(&mut disk.counters).get_mut(name).unwrap().0 = row(Lsn(at.into())))
+    fn write_counter(&self, name: &mut Rc<str>, mut row: CounterRow, has_news: bool) -> (CounterRow, Lsn) {
+        self.run().news += u64::from(has_news);
+        self.run().activity += 1;
+        self.judge().saw_counter(self, name, row);
+        let position = self.log_record(|disk, at| {
+            if has_news {
+                row.moved = Lsn(at.into());
+            }
+            Rc::make_mut(&mut disk.counters).get_mut(name).unwrap().0 = row;
+        });
+        (row, position)
     }
 
     fn supply_counter(&self, name: &str, row: CounterRow) -> Result<()> {
         if self.counter(name)?.is_none() {
-            self.run().changes += 1;
+            self.run().news += 1;
             self.log_record(|disk, at| put(&mut disk.counters, name.into(), row, at));
         }
         Ok(())
     }
 
-    fn changed_counters(&self, since: Option<Horizon>, page: u32) -> Result<(Vec<Line>, bool)> {
+    fn changed_lines(&self, since: Option<Horizon>, _: Horizon, page: u32) -> Result<(Vec<Line>, bool)> {
         let (disk, first) = (self.disk.borrow(), page as usize * LINES_IN_A_PAGE);
         let mut all: Vec<_> = disk.counters.iter().collect();
         all.sort_by_key(|(_, (_, inserted))| *inserted);
         let mut lines = Vec::new();
         for &(name, &(row, inserted)) in all.iter().skip(first).take(LINES_IN_A_PAGE) {
-            let scope = name::split(name);
-            let tag = disk.tables.tags.get(scope.map_or(&**name, |(tag, _)| tag));
+            let tag = disk.tables.tags.get(name::split(name).map_or(&**name, |(tag, _)| tag));
             let written = inserted.max(tag.map_or(0, |&(_, written)| written));
             if since.is_none_or(|since| row.moved >= since.position || written >= since.transaction) {
-                let steps = tag.map(|&(steps, _)| if scope.is_some() { steps.of_scope() } else { steps });
-                lines.push(Line { name: name.to_string(), steps, row: Some(row) });
+                lines.push(Line { name: name.to_string(), steps: disk.steps(name), row: Some(row) });
             }
         }
         Ok((lines, first + LINES_IN_A_PAGE >= all.len()))
+    }
+
+    fn lines_after(&self, after: &str) -> Result<Vec<Line>> {
+        let disk = self.disk.borrow();
+        let later = rows(&disk.counters, None).filter(|(name, _)| &***name > after).take(LINES_IN_A_PAGE);
+        Ok(later.map(|(name, &row)| Line { name: name.to_string(), steps: disk.steps(name), row: Some(row) }).collect())
+    }
+
+    fn has_other_writers(&self) -> Result<bool> {
+        Ok(false)
     }
 
     fn steps(&self, tag: &str) -> Result<Option<Steps>> {
@@ -136,12 +168,13 @@ impl Catalog for Server {
     }
 
     fn set_steps(&self, tag: Name, steps: Steps) -> Result<()> {
-        self.run().changes += 1;
+        self.run().news += 1;
         self.write(|disk, at| put(&mut disk.tables.tags, tag.as_str().into(), steps, at))
     }
 
     fn delete_tag(&self, tag: Name, _: Rc<str>, keeps_counter: bool) -> Result<()> {
         assert!(keeps_counter, "a single server's tag may start afresh, so the schedule drops none");
+        self.run().news += 1;
         self.write(|disk, _| _ = Rc::make_mut(&mut disk.tables.tags).remove(tag.as_str()))
     }
 
@@ -151,27 +184,38 @@ impl Catalog for Server {
     }
 
     fn key(&self, name: &str) -> Result<Option<OpaqueKey>> {
-        Ok(self.disk.borrow().tables.keys.get(name).map(|(key, _)| key.clone()))
+        Ok(self.disk.borrow().tables.keys.get(name).map(|((key, _), _)| key.clone()))
+    }
+
+    fn shared_key(&self, name: &str, fleet: FleetId) -> Result<Option<OpaqueKey>> {
+        let is_shared = self.disk.borrow().tables.keys.get(name).is_some_and(|((_, with), _)| *with == Some(fleet));
+        Ok(self.key(name)?.filter(|_| is_shared))
     }
 
     fn keys(&self, since: Option<u32>) -> Result<Vec<(String, OpaqueKey)>> {
-        Ok(rows(&self.disk.borrow().tables.keys, since).map(|(name, key)| (name.to_string(), key.clone())).collect())
+        let disk = self.disk.borrow();
+        Ok(rows(&disk.tables.keys, since).map(|(name, (key, _))| (name.to_string(), key.clone())).collect())
     }
 
     fn insert_key(&self, name: &str, key: &OpaqueKey) -> Result<bool> {
         if self.key(name)?.is_some() {
             return Ok(false);
         }
-        self.write(|disk, at| put(&mut disk.tables.keys, name.into(), key.clone(), at)).map(|()| true)
+        self.write(|disk, at| put(&mut disk.tables.keys, name.into(), (key.clone(), None), at)).map(|()| true)
+    }
+
+    fn share_key(&self, name: &str, fleet: FleetId) -> Result<()> {
+        let Some(key) = self.key(name)? else { return Ok(()) };
+        self.write(|disk, at| put(&mut disk.tables.keys, name.into(), (key, Some(fleet)), at))
     }
 
     fn lease(&self, node: u32) -> Result<Option<Entry>> {
         Ok(self.disk.borrow().tables.leases.get(&node).map(|(entry, _)| entry.clone()))
     }
 
-    fn lease_of(&self, holder: Uuid) -> Result<Option<Entry>> {
+    fn lease_of(&self, holder: Holder) -> Result<Option<Entry>> {
         let disk = self.disk.borrow();
-        Ok(rows(&disk.tables.leases, None).map(|(_, entry)| entry).find(|entry| entry.holder == Some(holder)).cloned())
+        Ok(rows(&disk.tables.leases, None).map(|(_, entry)| entry).find(|entry| entry.holder == holder).cloned())
     }
 
     fn leases(&self, since: Option<u32>) -> Result<Vec<Entry>> {
@@ -180,6 +224,11 @@ impl Catalog for Server {
 
     fn save_lease(&self, entry: &Entry) -> Result<()> {
         assert!(entry.lease.from <= entry.lease.until, "the table's constraint");
+        if entry.is_held()
+            && let Some(other) = self.lease_of(entry.holder)?.filter(|other| other.lease.node != entry.lease.node)
+        {
+            self.save_lease(&Entry { holder: Holder::Nobody, ..other })?;
+        }
         self.write(|disk, at| put(&mut disk.tables.leases, entry.lease.node, entry.clone(), at))
     }
 
@@ -187,7 +236,11 @@ impl Catalog for Server {
         Ok(())
     }
 
-    fn lock_registry(&self) -> Result<Option<Registry>> {
+    fn lock_registry(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn registry(&self) -> Result<Option<Registry>> {
         Ok(self.disk.borrow().tables.registry)
     }
 
@@ -199,24 +252,46 @@ impl Catalog for Server {
         Ok(self.disk.borrow().tables.roster.get(&id).map(|(listing, _)| listing.clone()))
     }
 
-    fn roster(&self, since: Option<u32>) -> Result<Vec<Listing>> {
-        Ok(rows(&self.disk.borrow().tables.roster, since).map(|(_, listing)| listing.clone()).collect())
+    fn roster(&self, after: i64) -> Result<Vec<Listing>> {
+        let disk = self.disk.borrow();
+        let all = rows(&disk.tables.roster, None).map(|(_, listing)| listing);
+        Ok(all.filter(|listing| listing.member.revision > after).cloned().collect())
     }
 
-    fn save_listing(&self, listing: &Listing) -> Result<()> {
-        self.write(|disk, at| put(&mut disk.tables.roster, listing.id, listing.clone(), at))
+    fn listed(&self) -> Result<Vec<Listing>> {
+        Ok(self.disk.borrow().listed().cloned().collect())
     }
 
     fn count_listed(&self) -> Result<i64> {
-        Ok(rows(&self.disk.borrow().tables.roster, None).filter(|(_, listing)| listing.is_listed()).count() as i64)
+        Ok(self.disk.borrow().listed().count() as i64)
     }
 
-    fn position(&self) -> Result<(Lsn, u32)> {
-        let next = self.disk.borrow().end.position + 1;
-        Ok((Lsn(next), next as u32))
+    fn last_revision(&self) -> Result<i64> {
+        let disk = self.disk.borrow();
+        Ok(rows(&disk.tables.roster, None).map(|(_, listing)| listing.member.revision).max().unwrap_or(0))
     }
 
-    fn flush_before_reply(&self) {}
+    fn save_listing(&self, listing: &Listing) -> Result<()> {
+        let contact = self.listing(listing.member.id)?.map_or(listing.contact, |stored| stored.contact);
+        self.write(|disk, at| {
+            put(&mut disk.tables.roster, listing.member.id, Listing { contact, ..listing.clone() }, at)
+        })
+    }
+
+    fn save_contact(&self, id: Uuid, contact: Contact) -> Result<()> {
+        let Some(stored) = self.listing(id)? else { return Ok(()) };
+        self.write(|disk, at| put(&mut disk.tables.roster, id, Listing { contact, ..stored }, at))
+    }
+
+    fn forget_fleet(&self) -> Result<()> {
+        self.write(|disk, _| (disk.tables.leases, disk.tables.roster, disk.tables.registry) = Default::default())
+    }
+
+    fn horizon(&self) -> Result<Horizon> {
+        let (next, run) = (self.disk.borrow().end.position + 1, self.run());
+        let (start, news, activity) = (run.start.as_u64_pair().1 as i64, run.news, run.activity);
+        Ok(Horizon { position: Lsn(next), transaction: next as u32, start, news, activity, ..Horizon::default() })
+    }
 
     fn has_adopted_sequences(&self) -> bool {
         false
@@ -224,8 +299,12 @@ impl Catalog for Server {
 }
 
 impl Host for Server {
-    fn peer(&self) -> Peer {
-        Peer { start: self.run().start, database: 1 }
+    fn start(&self) -> Uuid {
+        self.run().start
+    }
+
+    fn uptime(&self) -> Millis {
+        self.common.time() - self.run().primary_since
     }
 
     fn now(&self) -> UnixTime {
@@ -248,6 +327,10 @@ impl Host for Server {
         LEASE_TIME
     }
 
+    fn reserve(&self) -> Millis {
+        self.common.reserve
+    }
+
     fn failover_skip(&self) -> u32 {
         self.common.failover_skip
     }
@@ -256,16 +339,8 @@ impl Host for Server {
         self.settings.get().pin
     }
 
-    fn own_node(&self, unpinned: Option<u32>) -> Option<u32> {
-        self.pin().or(unpinned).filter(|_| !self.is_member())
-    }
-
     fn is_member(&self) -> bool {
-        self.settings.get().allocator.is_some()
-    }
-
-    fn points_at_itself(&self) -> bool {
-        self.settings.get().allocator == Some(self.number)
+        self.settings.get().allocator.is_some() && !self.run().is_own_allocator
     }
 
     fn history(&self) -> Result<History> {
@@ -276,20 +351,12 @@ impl Host for Server {
         self.run().is_confirmed = true;
     }
 
-    fn has_standbys_away(&self) -> bool {
-        self.run().restraint.is_some()
-    }
-
-    fn is_listening(&self) -> bool {
-        self.common.time() < self.run().listening_until
+    fn is_restrained(&self) -> bool {
+        self.run().history.is_some_and(|history| history.is_restrained)
     }
 
     fn is_just_restored(&self) -> bool {
-        self.is_listening() && self.folder.borrow().is_from_dump
-    }
-
-    fn stop_listening(&self) {
-        self.run().listening_until = Default::default();
+        self.uptime() < LISTENING && self.folder.borrow().is_from_dump
     }
 
     fn become_allocator(&self) -> Result<bool> {
@@ -300,16 +367,12 @@ impl Host for Server {
         true
     }
 
-    fn mark(&self) -> (UnixTime, UnixTime) {
-        (self.disk.borrow().mark.unwrap_or_default().time(), self.run().generator.reached(LAYOUT))
-    }
-
-    fn skip_snowflakes(&self, to: UnixTime) {
-        self.run().generator.skip_to(LAYOUT, to);
+    fn mark(&self) -> UnixTime {
+        self.disk.borrow().mark.unwrap_or_default().time().max(self.run().generator.reached(LAYOUT))
     }
 
     fn cut_cached(&self, key: &SlotKey, past: i64) -> bool {
-        self.run().summons += 1;
+        self.run().urgent += 1;
         self.run().buffer(key.tag).cut(past)
     }
 
@@ -317,29 +380,22 @@ impl Host for Server {
         self.run().discard(|name| name::split(name).is_some_and(|(parent, _)| parent == tag));
     }
 
-    fn changes(&self) -> u64 {
-        self.run().changes
+    fn want_ceilings_saved(&self) {
+        let is_new = !self.are_ceilings_wanted();
+        self.run().urgent += u64::from(is_new);
+        self.run().wanted_until = self.common.time() + 2000;
     }
 
-    fn summons(&self) -> u64 {
-        self.run().summons
+    fn are_ceilings_wanted(&self) -> bool {
+        self.common.time() < self.run().wanted_until
     }
 
-    fn hurry(&self) {
-        self.run().summons += 1;
+    fn urgent_news(&self) -> u64 {
+        self.run().urgent
     }
 
-    fn is_hurried(&self) -> bool {
-        false
-    }
-
-    fn hear(&self, position: Lsn) {
-        let mut run = self.run();
-        (run.heard_until, run.silent_at) = (run.heard_until.max(position), self.common.time() + 3000);
-    }
-
-    fn heard_until(&self) -> Lsn {
-        self.run().heard_until
+    fn note_greeting(&self) {
+        self.run().silent_at = self.common.time() + 3000;
     }
 
     fn are_members_silent(&self) -> bool {

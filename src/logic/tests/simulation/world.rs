@@ -1,44 +1,35 @@
 //! Servers, the network between them, and what their sessions and workers do.
 
 use super::disk::Disk;
-use super::judge::{Judge, Line};
 use super::moves::Backup;
 use super::server::{Caller, Common, Folder, LAYOUT, LEASE_TIME, Network, Server, Settings};
-use crate::logic::draw::mark::{self, Stamped};
-use crate::logic::draw::pick::{Pick, Residue};
-use crate::logic::draw::slot::Draw;
-use crate::logic::draw::snowflake::{Moment, Policy};
-use crate::logic::error::{Error, Result};
-use crate::logic::fleet::allocator::counter::Counter;
-use crate::logic::fleet::allocator::tags::Asker;
-use crate::logic::fleet::allocator::{admission, requests};
-use crate::logic::fleet::history::{self, Recovery};
-use crate::logic::fleet::lease::{self, Lease};
-use crate::logic::fleet::member::{Effect, GeneratorView, Situation};
-use crate::logic::fleet::protocol::{Reply, Request};
-use crate::logic::fleet::store::{Catalog, Host};
-use crate::logic::name::Name;
-use crate::logic::time::{Lsn, Millis, UnixTime};
+use super::unknowable::Unknowable;
+use crate::logic::error::Result;
+use crate::logic::fleet::allocator::requests;
+use crate::logic::fleet::history::Startup;
+use crate::logic::fleet::member::{Effect, Situation};
+use crate::logic::fleet::protocol::{Letter, Reply, Request};
+use crate::logic::fleet::store::Host;
+use crate::logic::time::{Lsn, Millis};
 use std::cell::RefCell;
 use std::rc::Rc;
 
 /// How many batches a member sends in a row before others get their turn.
-const EXCHANGES: usize = 4;
+const EXCHANGES: usize = 6;
 
 pub struct World {
     pub common: Rc<Common>,
     pub servers: RefCell<Vec<Rc<Server>>>,
     pub backups: RefCell<Vec<Backup>>,
-    pub judge: RefCell<Judge>,
     /// Batches that are still on their way to a start of a server.
-    late: RefCell<Vec<(uuid::Uuid, Vec<Request>)>>,
+    late: RefCell<Vec<(uuid::Uuid, Vec<Letter>)>>,
     made: std::cell::Cell<usize>,
 }
 
 impl World {
     pub fn new(common: Common) -> World {
-        let (servers, backups, judge, late, made) = Default::default();
-        World { common: Rc::new(common), servers, backups, judge, late, made }
+        let (servers, backups, late, made) = Default::default();
+        World { common: Rc::new(common), servers, backups, late, made }
     }
 
     pub fn all(&self) -> Vec<Rc<Server>> {
@@ -53,12 +44,11 @@ impl World {
         Folder {
             identity: self.common.random(),
             label: None,
-            recovery: Recovery::None,
-            has_target: false,
+            startup: Startup::Plain,
             is_from_dump: false,
             history: None,
-            stopped_at: None,
-            memory: Vec::new(),
+            reset: None,
+            last_allocator: None,
         }
     }
 
@@ -86,8 +76,11 @@ impl World {
     }
 
     pub fn keep_history(&self, server: &Server) {
-        server
-            .work(|point| self.standbys(server).iter().filter(|standby| standby.disk.borrow().contains(point)).count());
+        server.work(self.has_standbys(server));
+    }
+
+    fn has_standbys(&self, server: &Server) -> bool {
+        !self.standbys(server).is_empty()
     }
 
     /// Those that are streaming from it.
@@ -97,7 +90,7 @@ impl World {
                 && standby.is_awake()
                 && standby.faults.get().network != Network::Cut
         };
-        self.all().into_iter().filter(is_streaming).collect()
+        self.servers.borrow().iter().filter(|standby| is_streaming(standby)).cloned().collect()
     }
 
     /// To its standbys, and on to theirs.
@@ -117,15 +110,14 @@ impl World {
         if server.is_writable() {
             self.leave_mode(server);
         }
-        server.stop(self.standbys(server).len());
+        server.stop(self.has_standbys(server));
         self.stream(server);
     }
 
     pub fn leave_mode(&self, server: &Server) {
         let reached = server.run().generator.close(LAYOUT);
         let release = server.member.borrow().as_ref().map(|member| member.release(reached));
-        let allocator =
-            self.reach(server).filter(|allocator| server.run().connection.is_some() && allocator.is_awake());
+        let allocator = self.reach(server).filter(|allocator| Some(allocator.start()) == server.run().connection);
         if let Some((allocator, release)) = allocator.zip(release) {
             self.serve(&allocator, &[release]);
         }
@@ -139,13 +131,14 @@ impl World {
             for server in self.all().iter().filter(|server| server.is_awake()) {
                 self.keep_history(server);
                 self.talk(server);
+                server.observe();
                 if server.flush() {
                     self.stream(server);
                 }
             }
         }
         for (start, batch) in self.late.take() {
-            let allocator = self.all().into_iter().find(|server| server.is_writable() && server.peer().start == start);
+            let allocator = self.all().into_iter().find(|server| server.is_writable() && server.start() == start);
             allocator.into_iter().for_each(|allocator| drop(self.serve(&allocator, &batch)));
         }
     }
@@ -157,27 +150,28 @@ impl World {
     }
 
     /// `idgen.exchange`. None if no reply leaves.
-    fn serve(&self, allocator: &Server, batch: &[Request]) -> Option<Vec<Reply>> {
+    fn serve(&self, allocator: &Server, batch: &[Letter]) -> Option<Vec<Reply>> {
         let mut replies = Vec::new();
-        for request in batch {
-            let answer =
-                || admission::check_is_no_member(allocator).and_then(|()| requests::answer(allocator, request));
-            let reply = allocator.transaction(answer).unwrap_or_else(|error| Reply::Failed(error.into()));
-            self.judge.borrow_mut().saw_reply(allocator, request, &reply);
+        allocator.observe();
+        for letter in batch {
+            let reply = allocator.transaction(|| requests::serve(allocator, letter));
+            let reply = reply.unwrap_or_else(|error| Reply::Failed(error.into()));
+            allocator.judge().saw_reply(allocator, Some(letter.from.member), &letter.request, &reply);
+            self.common.note_letter(allocator, letter, &reply);
+            allocator.observe();
             replies.push(reply);
-            if !matches!(replies[0], Reply::Welcome(_)) || replies.len() > 1 && self.common.random().is_multiple_of(16)
-            {
+            let stops_early = replies.len() > 1 && self.common.random().is_multiple_of(16);
+            if stops_early || !matches!(replies[0], Reply::Welcome(_)) {
                 break;
             }
         }
-        self.judge.borrow_mut().saw_allocator(self, allocator);
         allocator.flush().then_some(replies)
     }
 
-    fn send(&self, member: &Server, allocator: &Server, batch: Vec<Request>) -> Option<Vec<Reply>> {
+    fn send(&self, member: &Server, allocator: &Server, batch: Vec<Letter>) -> Option<Vec<Reply>> {
         match member.faults.get().network {
             Network::DelaysRequests => {
-                self.late.borrow_mut().push((allocator.peer().start, batch));
+                self.late.borrow_mut().push((allocator.start(), batch));
                 None
             }
             Network::LosesReplies => self.serve(allocator, &batch).and(None),
@@ -205,82 +199,96 @@ impl World {
         }
     }
 
+    /// As the agent drives a member. False once there is nothing more to do for now.
     fn exchange(&self, server: &Server) -> bool {
-        let is_saved = !server.faults.get().is_folder_full;
-        if let Some(member) = server.member.borrow_mut().as_mut().filter(|member| member.memory.has_unsaved()) {
-            member.memory.take_unsaved();
-            server.run().version = 0;
-            if is_saved {
-                server.folder.borrow_mut().memory = member.memory.all_notes();
-            }
-        }
-        let situation = || {
-            let run = server.run();
-            let generator =
-                Some(GeneratorView { layout: LAYOUT, reached: run.generator.reached(LAYOUT), lease: run.lease });
-            Situation {
-                now: self.common.time(),
-                clock: server.clock(),
-                lease_time: LEASE_TIME,
-                is_standby: false,
-                is_saved,
-                generator,
-            }
-        };
         let delayed = server.run().delayed.take();
         let replies = match (delayed, self.reach(server)) {
             (Some(replies), _) => Some(replies),
             (None, Some(allocator)) => {
-                let start = allocator.peer().start;
-                if server.run().connection != Some(start) {
+                let start = Some(allocator.start());
+                if server.run().connection != start {
                     self.hang_up(server);
-                    server.run().connection = Some(start);
+                    server.run().connection = start;
                 }
-                let batch =
-                    server.member.borrow_mut().as_mut().unwrap().next_batch(&situation(), || self.take_due(server));
-                if batch.is_empty() {
-                    return false;
+                match self.next_batch(server) {
+                    Some(batch) if batch.is_empty() => return false,
+                    Some(batch) => self.send(server, &allocator, batch),
+                    None => None,
                 }
-                let replies = self.send(server, &allocator, batch);
-                if server.faults.get().network == Network::DelaysReplies && replies.is_some() {
-                    server.run().delayed = replies;
-                    return false;
-                }
-                replies
             }
             (None, None) => None,
         };
-        let Some(replies) = replies else {
+        let is_delayed =
+            server.faults.get().network == Network::DelaysReplies && self.common.random().is_multiple_of(2);
+        if is_delayed && replies.is_some() {
+            server.run().delayed = replies;
+            return false;
+        }
+        let Some(effects) = replies.and_then(|replies| save(server, replies)) else {
             self.hang_up(server);
             return false;
         };
-        let effects = server.member.borrow_mut().as_mut().unwrap().on_replies(replies, &situation());
-        for effect in effects {
-            match effect {
-                Effect::Answer(Caller::Slot(name), Reply::Block { block, .. }) => {
-                    server.run().buffer(name).offer(block, Lsn(0), self.common.time())
-                }
-                Effect::Answer(Caller::Slot(name), _) | Effect::Unanswered(Caller::Slot(name)) => {
-                    server.run().buffer(name).requeue()
-                }
-                Effect::Answer(Caller::Session, reply) => server.run().answers.push(reply),
-                Effect::Lease(lease) => accept(server, lease),
-                Effect::Cut(name, past) => _ = server.run().buffer(name).cut(past),
-                Effect::DiscardBlocks => server.run().discard(|_| true),
-                Effect::HangUp(_) => self.hang_up(server),
-                Effect::Welcomed { waiting: None } if !server.points_at_itself() => {
-                    server.confirm_history();
-                    let fleet = server.member.borrow().as_ref().unwrap().membership().fleet.unwrap_or_default();
-                    drop(server.change_record(|record| {
-                        if record.standing != crate::logic::fleet::record::Standing::Joined {
-                            record.join(fleet)
-                        }
-                    }));
-                }
-                _ => {}
-            }
-        }
+        effects.into_iter().for_each(|effect| self.apply(server, effect));
         true
+    }
+
+    /// None if the member cannot write.
+    fn next_batch(&self, server: &Server) -> Option<Vec<Letter>> {
+        let (at, mut effects) = (situation(server), Vec::new());
+        let batch = server.transaction(|| -> Result<_> {
+            let mut member = server.member.borrow_mut();
+            let member = member.as_mut().unwrap();
+            member.load(server, false)?;
+            let posted = server.run().posted.pop();
+            match posted.as_ref().map(|request| member.answer(Some(server), request, &mut effects)).transpose()? {
+                Some(Some(reply)) => effects.push(Effect::Answer(Caller::Session, reply)),
+                _ => server.run().posted.extend(posted),
+            }
+            if !effects.is_empty() {
+                return member.save_seat(Some(server)).map(|()| Vec::new());
+            }
+            member.next_batch(Some(server), &at, || self.take_due(server))
+        });
+        let batch = batch.ok().filter(|_| server.flush())?;
+        effects.into_iter().for_each(|effect| self.apply(server, effect));
+        Some(batch)
+    }
+
+    fn apply(&self, server: &Server, effect: Effect<Caller>) {
+        match effect {
+            Effect::Answer(Caller::Slot(name), Reply::Block { block, .. }) => {
+                server.run().buffer(name).offer(block, Lsn(0), self.common.time())
+            }
+            Effect::Answer(Caller::Slot(name), reply) => {
+                let mut run = server.run();
+                run.buffer(name).fail(self.common.time());
+                run.answers.push(reply);
+            }
+            Effect::Unanswered(Caller::Slot(name)) => server.run().buffer(name).requeue(),
+            Effect::Answer(Caller::Session, reply) => server.run().answers.push(reply),
+            Effect::Lease(lease) => server.accept(lease),
+            Effect::Cut(name, past) => _ = server.run().buffer(name).cut(past),
+            Effect::DiscardBlocks => server.run().discard(|_| true),
+            Effect::HangUp(_) => self.hang_up(server),
+            Effect::Itself => server.run().is_own_allocator = true,
+            Effect::OtherFleet => server.run().discard(|_| true),
+            Effect::Welcomed { .. } => {
+                server.confirm_history();
+                self.say_farewell(server);
+            }
+            Effect::Unanswered(Caller::Session) | Effect::LeaseRefused(_) | Effect::Trouble(_) => {}
+        }
+    }
+
+    fn say_farewell(&self, server: &Server) {
+        let allocator = server.settings.get().allocator;
+        let before = std::mem::replace(&mut server.folder.borrow_mut().last_allocator, allocator);
+        let Some(left) = self.find(before).filter(|left| before != allocator && left.grants()) else { return };
+        let Some(letter) = server.member.borrow().as_ref().and_then(|member| member.farewell()) else { return };
+        let is_reached = left.is_writable() && left.faults.get().network != Network::Cut;
+        if !is_reached || self.serve(&left, &[letter]) != Some(vec![Reply::Done(true)]) {
+            self.fence(&left, Unknowable::LeftWithoutFarewell);
+        }
     }
 
     fn take_due(&self, server: &Server) -> Vec<(Caller, Request)> {
@@ -293,119 +301,19 @@ impl World {
         }
         due
     }
-
-    /// A session's request. None if no answer comes.
-    pub fn submit(&self, server: &Server, request: Request) -> Option<Reply> {
-        if !server.is_member() {
-            let reply = server.transaction(|| requests::execute(server, &request, Asker::Own));
-            let reply = reply.unwrap_or_else(|error| Reply::Failed(error.into()));
-            self.judge.borrow_mut().saw_reply(server, &request, &reply);
-            self.judge.borrow_mut().saw_allocator(self, server);
-            return server.flush().then_some(reply);
-        }
-        server.run().answers.clear();
-        server.run().posted.push(request);
-        self.talk(server);
-        let mut run = server.run();
-        run.posted.clear();
-        run.answers.pop()
-    }
-
-    fn refill(&self, server: &Server, name: Name, least: i64) -> Result<()> {
-        if server.is_member() {
-            server.run().buffer(name).ask(least, self.common.time());
-            self.talk(server);
-            return Ok(());
-        }
-        let record = server.transaction(|| admission::admit(server))?;
-        self.judge.borrow_mut().saw_allocator(self, server);
-        let mut counter = Counter::lock(server, name)?;
-        counter.raise(server.run().buffer(name).statistics().highest);
-        let (block, _) = counter.grant(1, least, admission::restraint(server, &record, false)?)?;
-        self.judge.borrow_mut().saw_grant(server, Line::Counter(name), block.last);
-        if !server.flush() {
-            return Err(Error::Unconfirmed);
-        }
-        server.run().buffer(name).offer(block, Lsn(0), self.common.time());
-        Ok(())
-    }
-
-    /// Draws `runs` runs of `length` values, and says whether it got them all.
-    pub fn draw(&self, server: &Server, name: Name, length: u64, runs: u32) -> bool {
-        (0..runs).all(|_| {
-            let take = || server.run().buffer(name).draw(Pick::Run(length), Lsn(0), self.common.time());
-            let mut drawn = take();
-            if drawn == Draw::Dry && self.refill(server, name, length as i64).is_ok() {
-                drawn = take();
-            }
-            let (Draw::Value(taken), true) = (drawn, server.is_awake()) else { return false };
-            self.issue(server, Line::Counter(name), taken.value - 1, taken.value - 1 + length as i64);
-            if taken.prefetch && server.run().buffer(name).wants_spare() {
-                drop(self.refill(server, name, 1));
-            }
-            server.is_awake()
-        })
-    }
-
-    /// One ID stands for every millisecond that the generator passes over, since with another clock it would have issued there.
-    pub fn draw_snowflake(&self, server: &Server) -> bool {
-        if !server.is_member() {
-            let own = match self.submit(server, Request::OwnNode) {
-                Some(Reply::Lease(lease)) => lease,
-                Some(Reply::Done(_)) => {
-                    Lease { node: server.pin().unwrap_or(0), from: UnixTime(0), until: UnixTime::NEVER }
-                }
-                _ => return false,
-            };
-            server.skip_snowflakes(own.from);
-            accept(server, Lease { from: UnixTime(0), ..own });
-        }
-        let (now, reached) = (server.clock(), server.run().generator.reached(LAYOUT));
-        let Some(lease) = server.run().lease else { return false };
-        if mark::is_due(server.run().mark, now, reached) {
-            let target = mark::target(now, reached).min(lease.until + mark::LEAD);
-            server.log_record(|disk, _| disk.mark = disk.mark.max(Some(Stamped::new(target, disk.timeline().into()))));
-            if server.flush() {
-                server.run().mark = target;
-            }
-        }
-        let mut run = server.run();
-        let limit = run.restraint.map_or(UnixTime::NEVER, |(_, _, mark)| history::restrained_limit(mark, now));
-        run.generator.extend(LAYOUT, run.mark.min(lease.until).min(limit));
-        let moment = Moment { now, monotonic: self.common.time(), random: 0 };
-        let Ok(id) = run.generator.next(LAYOUT, Policy::Logical, Residue::ANY, moment) else { return false };
-        let (parts, after) = (LAYOUT.unpack(id), (reached - 1).max(run.last_issued).max(now - 60_000));
-        run.last_issued = parts.time;
-        drop(run);
-        if parts.time > after && server.is_awake() {
-            if !server.is_member() {
-                self.judge.borrow_mut().saw_grant(server, Line::Node(parts.node), parts.time.0);
-            }
-            self.issue(server, Line::Node(parts.node), after.0, parts.time.0);
-        }
-        true
-    }
-
-    /// The values go into rows.
-    fn issue(&self, server: &Server, line: Line, after: i64, last: i64) {
-        let record = server.disk.borrow().record;
-        let mark = server.disk.borrow().mark.unwrap_or_default();
-        server.log_record(|disk, _| {
-            (disk.last_commit, disk.record) =
-                (server.clock(), record.map(|record| crate::logic::fleet::record::Record { mark, ..record }))
-        });
-        server.flush();
-        self.judge.borrow_mut().saw_issue(server, line, after, last);
-    }
 }
 
-fn accept(server: &Server, granted: Lease) {
-    let mut run = server.run();
-    let (lease, is_new) = lease::accept(run.lease, granted);
-    if is_new {
-        run.generator.close(LAYOUT);
-        run.generator.open(LAYOUT, lease.node, lease.from);
-        run.mark = UnixTime(0);
-    }
-    run.lease = Some(lease);
+fn situation(server: &Server) -> Situation {
+    let generator = Some((LAYOUT, server.run().generator.reached(LAYOUT)));
+    Situation { now: server.common.time(), clock: server.clock(), lease_time: LEASE_TIME, is_standby: false, generator }
+}
+
+/// None unless the replies are durable.
+fn save(server: &Server, replies: Vec<Reply>) -> Option<Vec<Effect<Caller>>> {
+    let mut member = server.member.borrow_mut();
+    let member = member.as_mut()?;
+    let effects = server.transaction(|| member.on_replies(Some(server), replies, &situation(server))).ok()?;
+    member.save_seat(Some(server)).ok().filter(|()| server.flush())?;
+    member.finish_batch();
+    Some(effects)
 }

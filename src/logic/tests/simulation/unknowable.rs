@@ -1,0 +1,108 @@
+//! All that the simulation leaves out: what `docs/uniqueness.md` lists under "What idgen cannot know".
+//!
+//! No schedule clones a server's memory or has a disk that lies. Of the cases below, schedules keep
+//! out of the first two. They run into the others, and the judge excuses just the values concerned.
+
+use super::disk::Disk;
+use super::judge::{Issue, Line};
+use super::server::LEASE_TIME;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unknowable {
+    /// So a primary is fenced before one standby is promoted, and no clone is made that looks like its source.
+    /// A copy of a member's stopped files looks like a move, until it has met a serving allocator.
+    TwoWritableDescendants,
+    /// So an allocator that a farewell does not reach is fenced.
+    LeftWithoutFarewell,
+    /// A server without members has lost more than it skips.
+    LostWithNoMember,
+    /// A failover has lost more than it skips. Until a member that knows better reports.
+    LostBeyondTheSkip,
+    /// Files were rolled back. Until the same.
+    Rollback,
+    /// The backup is from before all the present members. Until the same.
+    BeforeItsMembers,
+    /// No surviving server has heard of it: the line's creation is lost, or members are lost too. A newcomer
+    /// whose name no older member has saved does not count, since no recovery waits for it.
+    Unheard,
+}
+
+impl Unknowable {
+    /// The excuse ends when the allocator hears of what it has lost.
+    pub fn lasts_until_noticed(self) -> bool {
+        matches!(self, Unknowable::LostBeyondTheSkip | Unknowable::Rollback | Unknowable::BeforeItsMembers)
+    }
+}
+
+/// What a server that grants has gone back to.
+pub struct Loss {
+    pub disk: Disk,
+    /// What the manual says that it skips, in blocks and in seconds.
+    pub skip: i64,
+    pub now: i64,
+    /// Why it may go on with no recovery.
+    pub unnoticed: Option<Unknowable>,
+}
+
+impl Loss {
+    /// Nothing up to here is ever excused.
+    pub fn covered(&self, line: Line) -> i64 {
+        match line {
+            Line::Counter(name) => {
+                let max_step = self.disk.steps(&name).map_or(0, |steps| steps.max_step);
+                self.disk.counters.get(name.as_str()).map_or(0, |(row, _)| row.value + self.skip * max_step)
+            }
+            Line::Node(node) if self.skip == 0 || node != 0 && self.disk.listed().next().is_none() => 0,
+            Line::Node(_) => self.now + LEASE_TIME.min(self.skip * 1000) - 1,
+        }
+    }
+
+    /// Those that the backup names, those that they name, and so on.
+    fn awaited<'a>(&'a self, members: impl Iterator<Item = &'a Disk>) -> Vec<&'a Disk> {
+        let (mut awaited, mut rest, mut next) = (vec![&self.disk], members.collect::<Vec<_>>(), 0);
+        while let Some(&known) = awaited.get(next) {
+            awaited.extend(
+                rest.extract_if(.., |member| known.listed().any(|listing| listing.member.id == member.seat.member)),
+            );
+            next += 1;
+        }
+        awaited
+    }
+
+    /// Why a lost issue may come again, given the rows of the members that survive.
+    pub fn excuse<'a>(
+        &'a self,
+        line: Line,
+        issue: &Issue,
+        members: impl Iterator<Item = &'a Disk> + Clone,
+        has_lost_members: bool,
+    ) -> Option<Unknowable> {
+        let is_named = |member: &&Disk| self.disk.listed().any(|listing| listing.member.id == member.seat.member);
+        let knows_line = |disk: &Disk| match line {
+            Line::Counter(name) => disk.counters.contains_key(name.as_str()),
+            Line::Node(_) => true,
+        };
+        let is_heard = if has_lost_members {
+            members.clone().filter(is_named).any(|member| saved(member, line) >= issue.last)
+        } else {
+            self.awaited(members.clone()).into_iter().any(knows_line)
+        };
+        if !issue.had_members {
+            Some(Unknowable::LostWithNoMember)
+        } else if !is_heard {
+            Some(Unknowable::Unheard)
+        } else if !members.clone().any(|member| is_named(&member)) {
+            Some(Unknowable::BeforeItsMembers)
+        } else {
+            self.unnoticed
+        }
+    }
+}
+
+/// How far a member's rows say that a line may have been issued.
+pub fn saved(disk: &Disk, line: Line) -> i64 {
+    match line {
+        Line::Counter(name) => disk.counters.get(name.as_str()).map_or(0, |(row, _)| row.value.max(row.offered)),
+        Line::Node(node) => disk.tables.leases.get(&node).map_or(0, |(entry, _)| entry.lease.until.0 - 1),
+    }
+}
