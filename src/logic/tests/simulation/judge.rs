@@ -8,7 +8,7 @@ use crate::logic::fleet::allocator::state::State;
 use crate::logic::fleet::counter::CounterRow;
 use crate::logic::fleet::listing::Comparison;
 use crate::logic::fleet::protocol::{Reply, Request};
-use crate::logic::fleet::record::{Record, Standing};
+use crate::logic::fleet::record::{Record, Recovery, Standing};
 use crate::logic::fleet::store::Host;
 use crate::logic::name::{Name, clip};
 use std::collections::{BTreeMap, BTreeSet};
@@ -82,6 +82,8 @@ pub struct Judge {
     lines: BTreeMap<Line, Ledger>,
     /// What each member has on disk.
     members: BTreeMap<usize, Disk>,
+    /// Those whose name another member has saved.
+    introduced: BTreeSet<Uuid>,
     has_lost_members: bool,
     losses: Vec<Loss>,
     pub transitions: BTreeSet<(State, State)>,
@@ -109,6 +111,7 @@ impl Judge {
             rows(&disk.counters, None).for_each(|(name, row)| self.allow(Line::Counter(clip(name)), row.offered));
             rows(&disk.tables.leases, None)
                 .for_each(|(&node, entry)| self.allow(Line::Node(node), entry.lease.until.0));
+            self.introduced.extend(disk.listed().map(|listing| listing.member.id).filter(|&id| id != disk.seat.member));
             self.members.insert(server.number, disk.clone());
         }
     }
@@ -136,6 +139,30 @@ impl Judge {
         }
         if before.loss().is_some() && record.loss().is_none() && record.standing == Standing::Allocator {
             self.check_resumption(server, record);
+        }
+        let has_recovered = (before.recovery, record.recovery) == (Recovery::Announcing, Recovery::None);
+        let lacks_list = server.disk.borrow().listed().any(|listing| listing.contact.saved.era != record.era);
+        if has_recovered && lacks_list && record.standing == Standing::Allocator {
+            self.object(|| format!("rule 4: {} goes on before every member has saved the new list", server.name));
+        }
+    }
+
+    /// Rule 3, after a hello. `before` is the allocator as that found it.
+    pub fn saw_hello(&mut self, allocator: &Server, before: &Disk, member: Uuid) {
+        let vouchers = |disk: &Disk| -> Vec<_> {
+            disk.listed().filter(|listing| listing.vouches).map(|listing| listing.member.id).collect()
+        };
+        let is_serving = before.record.is_some_and(|record| record.recovery == Recovery::None);
+        if is_serving && !self.introduced.contains(&member) && !vouchers(before).contains(&member) {
+            let now = vouchers(&allocator.disk.borrow());
+            if now.contains(&member) && now.len() > 1 {
+                self.object(|| {
+                    format!(
+                        "rule 3: a newcomer vouches at {} before an older member has saved its name",
+                        allocator.name
+                    )
+                });
+            }
         }
     }
 

@@ -118,7 +118,7 @@ fn explain(seed: u64) -> String {
     let (Outcome { objection, trace, .. }, Plan { failover_skip, reserve, .. }) = (plan.run(true), plan);
     let head =
         format!("seed {seed}, failover_skip {failover_skip}, reserve {reserve} ms: {}", objection.unwrap_or_default());
-    format!("{head}\n{}\nFor every message, run: make simulate SEED={seed} SECONDS=0 VERBOSE=1", trace.join("\n"))
+    format!("{head}\n{}\nFor every message, run: make simulate SEED={seed} DURATION=0 VERBOSE=1", trace.join("\n"))
 }
 
 /// Panics at the first objection.
@@ -166,7 +166,7 @@ fn the_diagram_has_the_transitions_that_happen_and_no_others() {
 #[test]
 #[ignore = "make simulate runs it"]
 fn long() {
-    let (began, span) = (Instant::now(), Duration::from_secs(setting("SECONDS").unwrap_or(600)));
+    let (began, span) = (Instant::now(), Duration::from_secs(setting("DURATION").unwrap_or(600)));
     let first = setting("SEED").unwrap_or(QUICK_SEEDS.end);
     let faults: u64 = std::thread::scope(|scope| {
         let seeds =

@@ -119,7 +119,7 @@ const TROUBLE: [Action; 42] = {
 };
 
 /// Some schedules begin with one of these, since they lead to states that chance seldom finds.
-const OPENINGS: [&[Action]; 7] = {
+const OPENINGS: [&[Action]; 8] = {
     use Action::*;
     [
         &[BackUp, Restore(Copy::Dump), Clone(Copy::BaseBackup)],
@@ -128,7 +128,8 @@ const OPENINGS: [&[Action]; 7] = {
         &[AddMember, Pass, Pass, Retire, Destroy, BackUp, Restore(Copy::BaseBackup), Pass, FollowHint],
         &[AddMember, AddMember, Pass, Pass, Clone(Copy::PointInTime), Pass, Repoint, Repoint, Pass, Repoint],
         &[AddMember, Pass, Pass, Destroy, BackUp, Restore(Copy::Dump), Pass, FollowHint, Clone(Copy::BaseBackup)],
-        &[AddMember, Pass, AddStandby, AddStandby, Draw, Stop, Heal, Draw, Snowflake, Promote],
+        &[AddStandby, Pass, Draw, Restart, Draw, Snowflake, Promote],
+        &[AddMember, Pass, AddStandby, Pass, Draw, Restart, Draw, Draw, Snowflake, Snowflake, Promote],
     ]
 };
 

@@ -154,7 +154,9 @@ impl World {
         let mut replies = Vec::new();
         allocator.observe();
         for letter in batch {
+            let before = matches!(letter.request, Request::Hello(_)).then(|| allocator.disk.borrow().clone());
             let reply = allocator.transaction(|| requests::serve(allocator, letter));
+            before.inspect(|before| allocator.judge().saw_hello(allocator, before, letter.from.member));
             let reply = reply.unwrap_or_else(|error| Reply::Failed(error.into()));
             allocator.judge().saw_reply(allocator, Some(letter.from.member), &letter.request, &reply);
             self.common.note_letter(allocator, letter, &reply);
