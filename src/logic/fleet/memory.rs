@@ -31,7 +31,12 @@ pub fn save(store: &impl Store, record: &Record, fact: &Fact) -> Result<()> {
 
 fn save_tag(store: &impl Store, record: &Record, tag: Name, fact: TagFact) -> Result<()> {
     let is_tag = name::split(&tag).is_none();
-    let known = if is_tag { store.steps(&tag)? } else { None };
+    let mut known = if is_tag { store.steps(&tag)? } else { None };
+    if let Some(steps) = fact.steps.filter(|_| is_tag && known.is_none()) {
+        // With its counter and in the transaction, which costs far less than a row that belongs to none.
+        store.insert_tag(tag, steps, empty_row(store, record))?;
+        known = Some(steps);
+    }
     let lock = edit_row(store, record, &tag, known.or(fact.steps), |row| {
         (row.value, row.offered) = (row.value.max(fact.highest), fact.ceiling);
         (row.cut, row.floor) = (row.cut.max(fact.cut), row.floor.max(fact.floor));
@@ -39,10 +44,6 @@ fn save_tag(store: &impl Store, record: &Record, tag: Name, fact: TagFact) -> Re
     match (known, fact.steps) {
         (Some(_), None) => store.delete_tag(tag, lock, true),
         (Some(known), Some(steps)) if known != steps => store.set_steps(tag, steps),
-        (None, Some(steps)) if is_tag => {
-            drop(lock);
-            store.insert_tag(tag, steps, CounterRow::default()).map(drop)
-        }
         _ => Ok(()),
     }
 }
@@ -55,6 +56,10 @@ pub fn save_use(store: &impl Store, name: &str, highest: i64) -> Result<()> {
     edit_row(store, &store.record()?, name, None, |row| row.value = row.value.max(highest)).map(drop)
 }
 
+fn empty_row(store: &impl Store, record: &Record) -> CounterRow {
+    CounterRow { tenure: REMEMBERED, ..CounterRow::new(0, record, store.random()) }
+}
+
 fn edit_row<S: Store>(
     store: &S,
     record: &Record,
@@ -65,10 +70,7 @@ fn edit_row<S: Store>(
     let (mut lock, stored, _) = loop {
         match store.lock_counter(name)? {
             Some(locked) => break locked,
-            None => store.supply_counter(
-                name,
-                CounterRow { tenure: REMEMBERED, ..CounterRow::new(0, record, store.random()) },
-            )?,
+            None => store.supply_counter(name, empty_row(store, record))?,
         }
     };
     let mut row = CounterRow { tenure: REMEMBERED, ..steps.map_or(stored, |steps| stored.settled(steps, record)) };
