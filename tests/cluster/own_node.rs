@@ -146,7 +146,10 @@ fn a_switchover_puts_no_lead_on_a_number_that_a_member_once_held() {
     let mut primary = Server::local(&[]);
     let mut former = Server::member(primary.port, &["idgen.node_id = 5", "idgen.lease_time = 1s"]);
     former.sql(NODE);
+    former.await_memory();
     former.crash();
+    // No newcomer vouches for a ceiling while the only member that could introduce it is down.
+    primary.sql("SELECT idgen.retire(name) FROM idgen.members");
     let address = Proxy::to(primary.port);
     let member = member(&address, "staying");
     primary.reload(&["idgen.node_id = 5"]);
@@ -177,4 +180,18 @@ fn a_clone_of_a_pinned_allocators_disk_resumes_above_its_sources_ceiling() {
     assert!(allocator.number(NEXT) >= ceiling);
     allocator.reload(&["idgen.node_id = -1"]);
     assert_ne!(allocator.number(NODE), 5);
+}
+
+#[test]
+fn a_newcomer_raises_no_ceiling_until_the_member_that_is_gone_is_retired() {
+    let allocator = Server::local(&[IMPATIENT]);
+    let mut gone = Server::member(allocator.port, &["cluster_name = gone"]);
+    gone.await_memory();
+    gone.crash();
+    let newcomer = Server::member(allocator.port, &[]);
+    newcomer.await_memory();
+    allocator.reload(&["idgen.node_id = 5"]);
+    allocator.refusal(NODE).says("highest ceiling").says("idgen.retire()");
+    allocator.sql("SELECT idgen.retire(name) FROM idgen.members WHERE name LIKE 'gone %'");
+    assert_eq!(allocator.await_value(NODE), "5");
 }

@@ -87,3 +87,19 @@ fn a_server_joins_with_many_tags_and_its_fleet_brings_them_back() {
     backup.await_true("idgen_status()->>'state' = 'serving'");
     assert!(member.number("SELECT min(segment_next('tenant_' || n) - n) FROM generate_series(1, 30000, 100) n") >= 0);
 }
+
+/// Such a reader could be checking the index, which makes each row that belongs to no transaction slow to add.
+#[test]
+fn a_member_is_served_while_it_learns_many_tags_beside_an_open_reader() {
+    let allocator = Server::local(&[]);
+    allocator.sql("SELECT segment_alter('t', 1, 1000)");
+    let member = Server::member(allocator.port, &["idgen.grant_timeout = 5s"]);
+    member.await_memory();
+    let mut session = member.connect();
+    session.sql("BEGIN; SELECT FROM idgen.counters WHERE tag = 't'");
+    allocator.sql(CREATE);
+    idgen_tests::until("it has learnt them all", || {
+        session.sql("SELECT snowflake_next(), segment_reserve('t', 2000)");
+        session.number("SELECT count(*) FROM idgen.segments") > 30_000
+    });
+}
