@@ -310,7 +310,7 @@ impl Error {
             Recovering(missing) => format!("It goes on by itself once each is running, points at it, and has changed fleets if need be. The view idgen.members lists them. If {0} and any earlier allocator are gone for good, run SELECT idgen.retire({1}); at the allocator.", missing[0], literal(&missing[0])),
             Starting(_) if *self != Error::GATHERING => "This takes a few seconds.".into(),
             Starting(_) => "This takes a few seconds. If it lasts, the allocator's log names any database that holds it up, and it needs two free max_worker_processes.".into(),
-            AtCeiling(_) => "Start a member. If the members have moved to another allocator, set idgen.allocator to that one here too. Name any that is gone for good to idgen.retire(); the view idgen.members lists them.".into(),
+            AtCeiling(_) => "Start a member; a newcomer counts only once an older one has met it. If the members have moved to another allocator, set idgen.allocator to that one here too. Name any that is gone for good to idgen.retire(); the view idgen.members lists them.".into(),
             UnknownMember(_) => "The view idgen.members at the allocator lists them.".into(),
             NotAllocator(Elsewhere::Copy) => "Set idgen.allocator to the new allocator, on every server. If that one and the members that moved are gone for good, name those members to idgen.retire() here.".into(),
             OtherFleet(_) => "Point idgen.allocator back at the fleet's allocator, or at a restored backup of it. To change fleets, first stop the old allocator, and stop or repoint every server that draws on it. Then run SELECT idgen.change_fleet();".into(),
