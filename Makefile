@@ -28,7 +28,7 @@ bench: setup all
 chaos: setup all
 	@$(RUN) --package idgen-tests --bin chaos -- $(ARGS)
 
-# Takes a DURATION in seconds, and the first SEED.
+# Takes the number of FAULTS, a million by default, and the first SEED.
 simulate: setup
 	@scripts/cargo.sh test --lib -- --ignored --nocapture simulation::long
 

@@ -169,6 +169,8 @@ impl Registrar {
             Some(known) if known.holder == Holder::Allocator => known.lease,
             _ => {
                 let from = known.map_or(self.layout.epoch, |known| known.lease.until);
+                // A member that no report names may have renewed its pin.
+                let from = if known.is_some_and(|known| known.pinned) { from.max(self.lost_until) } else { from };
                 Lease { node, from, until: from }
             }
         };
@@ -235,7 +237,7 @@ impl Registrar {
     }
 
     /// The same for renewals and takeovers alone.
-    pub fn cover_known(&mut self, registry: &[Entry]) -> Vec<Entry> {
+    pub fn cover_known(&self, registry: &[Entry]) -> Vec<Entry> {
         let one_more_lease = |until: UnixTime| until.max(self.now) + self.lease_time + HEADROOM;
         let mut changed: Vec<Entry> =
             self.of_others(registry).filter(|entry| entry.is_held() || entry.lease.until > self.now).collect();
@@ -247,15 +249,15 @@ impl Registrar {
             }
             entry.lease.until = one_more_lease(entry.lease.until);
         }
-        self.lost_until = self.lost_until.max(one_more_lease(self.now));
         changed
     }
 
-    /// Keeps the next `count` numbers from everyone for a lease, since they may have been given out.
-    pub fn hold_back(&self, registry: &[Entry], count: u32) -> Vec<Entry> {
+    /// Keeps any new pin, and the next `count` numbers, from use for a lease, since they may be given out.
+    pub fn hold_back(&mut self, registry: &[Entry], count: u32) -> Vec<Entry> {
+        self.lost_until = self.lost_until.max(self.now + self.lease_time + HEADROOM);
         let known = by_node(registry);
         let closed = |node| Entry {
-            lease: Lease { node, from: self.now, until: self.now + self.lease_time + HEADROOM },
+            lease: Lease { node, from: self.now, until: self.lost_until },
             holder: Holder::Nobody,
             name: "held back after a failover".into(),
             pinned: false,

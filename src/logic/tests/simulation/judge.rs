@@ -177,9 +177,11 @@ impl Judge {
             let same = self.members.values().filter(|member| member.seat.member == listing.member.id);
             let Ok([member]) = <[Disk; 1]>::try_from(same.cloned().collect::<Vec<_>>()) else { continue };
             for line in member.counters.keys() {
-                let resumed = disk.counters.get(line).map_or(0, |&(row, _)| match disk.steps(line) {
-                    Some(steps) => row.settled(steps, record).value,
-                    None => row.value.max(row.offered),
+                let resumed = disk.counters.get(line).map_or(0, |&(row, _)| {
+                    match disk.steps(line).filter(|_| row.is_live(record)) {
+                        Some(steps) => row.settled(steps, record).value,
+                        None => row.value.max(row.offered),
+                    }
                 });
                 let ceiling = saved(&member, Line::Counter(clip(line)));
                 if resumed < ceiling

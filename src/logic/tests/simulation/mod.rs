@@ -23,7 +23,7 @@ pub use server::Server;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use unknowable::Unknowable;
 use world::World;
 
@@ -118,7 +118,7 @@ fn explain(seed: u64) -> String {
     let (Outcome { objection, trace, .. }, Plan { failover_skip, reserve, .. }) = (plan.run(true), plan);
     let head =
         format!("seed {seed}, failover_skip {failover_skip}, reserve {reserve} ms: {}", objection.unwrap_or_default());
-    format!("{head}\n{}\nFor every message, run: make simulate SEED={seed} DURATION=0 VERBOSE=1", trace.join("\n"))
+    format!("{head}\n{}\nFor every message, run: make simulate SEED={seed} FAULTS=0 VERBOSE=1", trace.join("\n"))
 }
 
 /// Panics at the first objection.
@@ -166,12 +166,17 @@ fn the_diagram_has_the_transitions_that_happen_and_no_others() {
 #[test]
 #[ignore = "make simulate runs it"]
 fn long() {
-    let (began, span) = (Instant::now(), Duration::from_secs(setting("DURATION").unwrap_or(600)));
-    let first = setting("SEED").unwrap_or(QUICK_SEEDS.end);
+    let (began, first) = (Instant::now(), setting("SEED").unwrap_or(QUICK_SEEDS.end));
+    let share = setting("FAULTS").unwrap_or(1_000_000) / 2;
+    let run = |thread: u64| {
+        let (mut faults, mut seeds) = (0, (first + thread..).step_by(2));
+        while faults < share || faults + thread == 0 {
+            faults += simulate(seeds.next().into_iter()).faults;
+        }
+        faults
+    };
     let faults: u64 = std::thread::scope(|scope| {
-        let seeds =
-            |thread| (first + thread..).step_by(2).take_while(move |&seed| seed == first || began.elapsed() < span);
-        let threads = [0, 1].map(|thread| scope.spawn(move || simulate(seeds(thread)).faults));
+        let threads = [0, 1].map(|thread| scope.spawn(move || run(thread)));
         threads.into_iter().map(|thread| thread.join().expect("the simulation has found something")).sum()
     });
     println!("{faults} faults in {:.0?}, from seed {first}", began.elapsed());

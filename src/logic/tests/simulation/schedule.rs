@@ -3,6 +3,7 @@
 
 use super::moves::{Copy, MOST_SERVERS};
 use super::server::{Network, Server, Settings};
+use super::unknowable::Unknowable;
 use super::world::World;
 use crate::logic::codes::opaque::OpaqueKey;
 use crate::logic::draw::block::Steps;
@@ -181,10 +182,10 @@ impl World {
         self.common.reseed(seed);
         let done = self.choose_and_act(action);
         for server in self.all() {
+            server.observe();
             if server.is_running() && server.run().wreck.is_some() {
                 server.crash();
             }
-            server.observe();
         }
         done
     }
@@ -285,6 +286,10 @@ impl World {
                 let pin = self.choose(&[None, Some(2), Some(9)])?;
                 // Nobody knows of a pin that a server with no members sets.
                 if server.grants() && (server.count_listed() == Ok(0) || server.disk.borrow().is_joined()) {
+                    return None;
+                }
+                if self.all().iter().filter(|other| other.grants()).count() > 1 {
+                    self.common.note(|| format!("No pin changes: {:?}", Unknowable::UnnamedHolders));
                     return None;
                 }
                 self.configure(server, Settings { pin, ..settings });

@@ -23,8 +23,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use uuid::Uuid;
 
-/// Few node numbers, so that they change hands.
-pub const LAYOUT: Layout = Layout { node_bits: 5, ..crate::logic::tests::LAYOUT };
+/// Few node numbers, but enough that a recovery holds one back for each server: see `Unknowable::UnnamedHolders`.
+pub const LAYOUT: Layout = Layout { node_bits: 6, ..crate::logic::tests::LAYOUT };
 pub const LEASE_TIME: Millis = 20_000;
 
 /// What all servers of a world share.

@@ -1,7 +1,7 @@
 //! All that the simulation leaves out: what `docs/uniqueness.md` lists under "What idgen cannot know".
 //!
 //! No schedule clones a server's memory or has a disk that lies. Of the cases below, schedules keep
-//! out of the first two. They run into the others, and the judge excuses just the values concerned.
+//! out of the first three. They run into the others, and the judge excuses just the values concerned.
 
 use super::disk::Disk;
 use super::judge::{Issue, Line};
@@ -14,6 +14,9 @@ pub enum Unknowable {
     TwoWritableDescendants,
     /// So an allocator that a farewell does not reach is fenced.
     LeftWithoutFarewell,
+    /// Newcomers that no report names hold more node numbers than a recovery holds back, or the one that
+    /// the allocator is pinned to. So servers are few, and no pin changes while a copy of the allocator runs.
+    UnnamedHolders,
     /// A server without members has lost more than it skips.
     LostWithNoMember,
     /// A failover has lost more than it skips. Until a member that knows better reports.
