@@ -233,12 +233,7 @@ impl<'a> Buffer<'a> {
     }
 
     fn request(&self, least: i64, now: Monotonic) -> Request {
-        Request::Grant(Grant {
-            tag: self.slot.key.tag,
-            step: self.wanted_step(now),
-            least,
-            above: self.slot.highest,
-        })
+        Request::Grant(Grant { tag: self.slot.key.tag, step: self.wanted_step(now), least, above: self.slot.highest })
     }
 
     /// Queues a block. One that was overtaken on its way here is cut or dropped, to keep the order.
