@@ -145,10 +145,11 @@ fn a_standby_that_pg_createsubscriber_has_converted_refuses_until_it_takes_over(
     source.sql("SELECT segment_advance('t', 200000000); INSERT INTO orders SELECT FROM generate_series(1, 3000)");
     target.await_true("SELECT count(*) = 6000 FROM orders");
     target.refusal("SELECT segment_next('t')").says("base backup");
-    let refusal = target.refusal("SELECT snowflake_next()").says("base backup");
+    let refusal = target.refusal("SELECT snowflake_next()").says("may be its publisher's");
 
     source.stop();
     target.sql(refusal.remedy());
+    target.sql(target.refusal("SELECT snowflake_next()").says("base backup").remedy());
     target.refusal("SELECT segment_next('t')").says("is stale");
     target.sql("SELECT idgen_resync()");
     assert!(target.number("SELECT segment_next('t')") > 200_003_000);
