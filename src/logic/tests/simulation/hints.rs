@@ -18,11 +18,13 @@ const PATIENCE: [Millis; 14] =
 
 impl World {
     /// No server is that member, or has yet to report in its place.
-    fn is_gone(&self, Listing { member, .. }: &Listing) -> bool {
+    fn is_gone(&self, Listing { member, has_moved, .. }: &Listing) -> bool {
         !self.all().iter().filter(|server| !server.is_standby() && !server.grants()).any(|server| {
             let seat = server.disk.borrow().seat;
             let is_in_step = server.member.borrow().as_ref().is_some_and(|member| member.is_in_step());
-            seat.member == member.id || !is_in_step && seat.predecessor.is_some_and(|before| before.id == member.id)
+            // The successor of one that has moved is not let in before that one is retired.
+            let is_awaited = !is_in_step && !has_moved;
+            seat.member == member.id || is_awaited && seat.predecessor.is_some_and(|before| before.id == member.id)
         })
     }
 

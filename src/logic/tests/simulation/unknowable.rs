@@ -12,7 +12,7 @@ pub enum Unknowable {
     /// So a primary is fenced before one standby is promoted, and no clone is made that looks like its source.
     /// A copy of a member's stopped files looks like a move, until it has met a serving allocator.
     TwoWritableDescendants,
-    /// So an allocator that a farewell does not reach is fenced.
+    /// So an allocator is fenced if a farewell does not reach it, is lost again, or is from a member off its list.
     LeftWithoutFarewell,
     /// Newcomers that no report names hold more node numbers than a recovery holds back, or the one that
     /// the allocator is pinned to. So servers are few, and no pin changes while a copy of the allocator runs.

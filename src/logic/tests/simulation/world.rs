@@ -9,7 +9,7 @@ use crate::logic::fleet::allocator::requests;
 use crate::logic::fleet::history::Startup;
 use crate::logic::fleet::member::{Effect, Situation};
 use crate::logic::fleet::protocol::{Letter, Reply, Request};
-use crate::logic::fleet::store::{Catalog, Host};
+use crate::logic::fleet::store::Host;
 use crate::logic::time::{Lsn, Millis};
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -288,8 +288,8 @@ impl World {
         let Some(left) = self.find(before).filter(|left| before != allocator && left.grants()) else { return };
         let Some(letter) = server.member.borrow().as_ref().and_then(|member| member.farewell()) else { return };
         let is_reached = left.is_writable() && left.faults.get().network != Network::Cut;
-        // A successor's new id means nothing to an allocator that it has never greeted.
-        let is_known = left.listing(letter.from.member) != Ok(None) || server.disk.borrow().seat.predecessor.is_none();
+        // It means nothing from a member that is off the list, as a successor is that has never greeted.
+        let is_known = left.disk.borrow().listed().any(|listing| listing.member.id == letter.from.member);
         if !is_reached || !is_known || self.serve(&left, &[letter]) != Some(vec![Reply::Done(true)]) {
             self.fence(&left, Unknowable::LeftWithoutFarewell);
         }
