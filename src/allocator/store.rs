@@ -162,6 +162,10 @@ impl Catalog for Postgres {
         tell_at_commit(tag);
         cache::invalidate_on_rollback();
         let (is_new, had_counter) = spi::write(sql, &parameters, |row| (row.get(), row.get()))?.remove(0);
+        if is_new && had_counter {
+            // Its old scopes are back too.
+            xact::after_commit(|| memory::if_attached(|shared| shared.news.add_everything()));
+        }
         Ok(match (is_new, had_counter) {
             (false, _) => Inserted::Nothing,
             (true, true) => Inserted::Tag,
