@@ -14,6 +14,8 @@ fn fleet(settings: &[&str]) -> (Server, [Server; 2], Ledger) {
     allocator.sql("SELECT segment_alter('t', 100, 100)");
     let members = [(); 2].map(|()| Server::member(allocator.port, &[PATIENT]));
     members.iter().for_each(|member| ledger.draw(member, 100));
+    // Until the first has saved the second's name, the second cannot raise a ceiling without it.
+    allocator.await_true("SELECT bool_and(vouches) FROM idgen.roster");
     (allocator, members, ledger)
 }
 
