@@ -68,6 +68,10 @@ pub fn find(wait: &Wait) -> Result<Route> {
         }
         let record = record::load()?;
         if route.way == Way::Own || join::has_joined(&record, shared.link.membership().fleet) {
+            // As at joining: what its allocator grants it repeats nothing, whatever it was copied from.
+            if route.way != Way::Own && record.is_copy && !record.lineage.is_unconfirmed {
+                record::change(|record| record.is_copy = false)?;
+            }
             FOUND.set(Some(route));
         } else if let Some(fleet) = fleet_to_join(route.way, wait)?
             // The agent hands a home over, but cannot see what this transaction has written.

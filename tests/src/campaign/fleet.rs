@@ -51,6 +51,8 @@ pub struct Backups {
     pub dumps: [PathBuf; 2],
     /// Of a restored dump that no member had reached yet.
     pub is_early: bool,
+    /// Of a base backup that had yet to recover, whose copies are copies too until a member comes.
+    pub is_of_copy: bool,
 }
 
 pub struct Fleet {

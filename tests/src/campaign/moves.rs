@@ -136,13 +136,14 @@ impl Move {
 
 pub fn back_up(server: &Server) -> Backups {
     let is_early = server.number("SELECT count(*) FROM pg_replication_origin WHERE roname ~ '^idgen_allocator'") == 0;
+    let is_of_copy = server.sql("SELECT bool_or(is_copy <> 0) FROM idgen.state_for_dump()") == "t";
     let base = server.backup(&[]);
     let dumps = DATABASES.map(|database| {
         let file = base.file(database);
         std::fs::rename(server.dump(&["--dbname", database, "--no-publications"]), &file).unwrap();
         file
     });
-    Backups { base, dumps, is_early }
+    Backups { base, dumps, is_early, is_of_copy }
 }
 
 fn empty() -> Server {
@@ -156,9 +157,11 @@ fn restore_second(server: &Server, dump: &PathBuf) {
     run(server.client("pg_restore").args(["--exit-on-error", "--dbname", DATABASES[1]]).arg(dump));
 }
 
-pub fn start(fleet: &mut Fleet, copy: Copy, Backups { mut base, dumps, is_early }: Backups) -> Server {
+pub fn start(fleet: &mut Fleet, copy: Copy, Backups { mut base, dumps, is_early, is_of_copy }: Backups) -> Server {
     if is_early {
         fleet.excuse(&BEFORE_THE_FIRST_MEMBER);
+    }
+    if is_early || is_of_copy {
         fleet.excuse(&["base backup"]);
     }
     match copy {
