@@ -13,6 +13,10 @@ jobs:
           - worker_running # 1 if the background worker is running
           - in_recovery # 1 on a standby
           - refusing # 1 while idgen_status() has a cause under waiting_for
+          - refused_total # Calls for an ID that have failed since the start
+          - reserve_seconds # How long this server could go on alone
+          - is_alone # 1 while it lives on its reserve
+          - member_silence_seconds # At an allocator, since the most silent member was noted as heard
           - node # The node number in use
           - lease_left_seconds
           - lease_missing # 1 on a member that has no node number
@@ -25,6 +29,10 @@ jobs:
           SELECT (s->>'worker_running')::boolean::integer AS worker_running,
                  (s->>'in_recovery')::boolean::integer AS in_recovery,
                  (s->>'waiting_for' IS NOT NULL)::integer AS refusing,
+                 (s->>'refused')::bigint AS refused_total,
+                 coalesce((s->>'reserve_seconds')::float8, 'NaN') AS reserve_seconds,
+                 coalesce(NOT (s->'allocator'->>'connected')::boolean OR s->>'waiting_for' IS NOT NULL OR least_silence > 180, false)::integer AS is_alone,
+                 coalesce(most_silence, 0) AS member_silence_seconds,
                  coalesce((s->>'node')::float8, 'NaN') AS node,
                  coalesce(extract(epoch FROM (s->>'lease_until')::timestamptz - now())::float8, 'NaN') AS lease_left_seconds,
                  (s->>'mode' = 'member' AND s->>'node' IS NULL)::integer AS lease_missing,
@@ -33,7 +41,10 @@ jobs:
                  extract(epoch FROM (s->>'time_runs_out')::timestamptz - now())::float8 AS time_left_seconds,
                  coalesce((s->'allocator'->>'connected')::boolean::integer::float8, 'NaN') AS allocator_connected,
                  (SELECT count(*) FROM idgen.columns WHERE generator = 'sequence' AND s->>'mode' = 'member') AS plain_sequences
-          FROM idgen_status() s
+          FROM idgen_status() s, (
+              SELECT min(silence) AS least_silence, max(silence) AS most_silence
+              FROM idgen.members, LATERAL (SELECT extract(epoch FROM now() - coalesce(heard_at, joined_at))::float8 AS silence) m
+          ) members
       - name: idgen_segment
         help: Each tag that this server has in memory
         labels: [tag]

@@ -30,12 +30,12 @@ CREATE TABLE idgen.segments (
 CREATE INDEX segments_folded ON idgen.segments (idgen.fold(tag));
 COMMENT ON TABLE idgen.segments IS 'One row a tag. Only a row from 0.1.0 names a counter, until that is converted';
 
--- The rows of these three tables move in place: see counter.rs, record.rs and seat.rs in src/logic/fleet for
--- their columns. They have no primary key on purpose. pg_repack and its kin need one, and their
+-- The rows of these four tables move in place: see counter.rs, record.rs, seat.rs and reserve.rs in
+-- src/logic/fleet for their columns. They have no primary key on purpose. pg_repack and its kin need one, and their
 -- triggers would miss a move, and so rewind it.
 --
 -- Older dumps must still restore. So a new column comes last and has a default, and these stay unused:
--- counters.unheard, state.inherited, roster.copied_from and registry.history.
+-- counters.unheard, state.inherited and registry.history.
 CREATE TABLE idgen.counters (
     tag         text COLLATE "C" UNIQUE CHECK (tag IS NOT NULL AND octet_length(convert_to(tag, 'UTF8')) <= 255),
     incarnation bigint NOT NULL,
@@ -52,7 +52,10 @@ CREATE TABLE idgen.counters (
     of_sequence bigint NOT NULL,
     recoveries  bigint NOT NULL DEFAULT 0,
     ceiling     bigint NOT NULL DEFAULT 0,
-    offered     bigint NOT NULL DEFAULT 0
+    offered     bigint NOT NULL DEFAULT 0,
+    promised    bigint NOT NULL DEFAULT 0,
+    buried      bigint NOT NULL DEFAULT 0,
+    last_step   bigint NOT NULL DEFAULT 0
 );
 ALTER TABLE idgen.counters REPLICA IDENTITY FULL;
 COMMENT ON TABLE idgen.counters IS 'The highest value granted for each tag and scope. In a fleet, the row outlives its tag';
@@ -113,10 +116,43 @@ CREATE TABLE idgen.seat (
     saved_revision    bigint NOT NULL,
     saved_start       bigint NOT NULL,
     saved_news        bigint NOT NULL,
-    saved_activity    bigint NOT NULL
+    saved_activity    bigint NOT NULL,
+    is_replaced       bigint NOT NULL,
+    user_id           bigint NOT NULL,
+    owner_id          bigint NOT NULL,
+    node              bigint NOT NULL,
+    lease_from        bigint NOT NULL,
+    lease_until       bigint NOT NULL,
+    layout            bigint NOT NULL
 );
 ALTER TABLE idgen.seat REPLICA IDENTITY FULL;
 COMMENT ON TABLE idgen.seat IS 'One row, on a member: who it is, and how much it has saved of what its allocator knows';
+
+CREATE TABLE idgen.reserves (
+    tag         text COLLATE "C" UNIQUE CHECK (tag IS NOT NULL),
+    user_id     bigint NOT NULL,
+    owner_id    bigint NOT NULL,
+    promised_at bigint NOT NULL,
+    used_since  bigint NOT NULL,
+    used_0 bigint NOT NULL, used_1 bigint NOT NULL, used_2 bigint NOT NULL,
+    used_3 bigint NOT NULL, used_4 bigint NOT NULL,
+    after_0 bigint NOT NULL, last_0 bigint NOT NULL, after_1 bigint NOT NULL, last_1 bigint NOT NULL,
+    after_2 bigint NOT NULL, last_2 bigint NOT NULL, after_3 bigint NOT NULL, last_3 bigint NOT NULL,
+    after_4 bigint NOT NULL, last_4 bigint NOT NULL, after_5 bigint NOT NULL, last_5 bigint NOT NULL,
+    after_6 bigint NOT NULL, last_6 bigint NOT NULL, after_7 bigint NOT NULL, last_7 bigint NOT NULL
+);
+ALTER TABLE idgen.reserves REPLICA IDENTITY FULL;
+COMMENT ON TABLE idgen.reserves IS 'How much of each tag this server has used lately, and on a member the ranges that it holds';
+
+CREATE TABLE idgen.uses (
+    tag      text COLLATE "C",
+    server   uuid,
+    database oid,
+    room     bigint NOT NULL,
+    PRIMARY KEY (tag, server, database)
+);
+CREATE INDEX uses_server ON idgen.uses (server, database);
+COMMENT ON TABLE idgen.uses IS 'At an allocator: the servers whose columns draw on each tag, and where their keys end';
 
 CREATE TABLE idgen.roster (
     id             uuid PRIMARY KEY,
@@ -137,6 +173,7 @@ CREATE TABLE idgen.roster (
     saved_position bigint NOT NULL DEFAULT 0,
     saved_revision bigint NOT NULL DEFAULT 0
 );
+CREATE INDEX roster_moved ON idgen.roster (id) WHERE has_moved;
 COMMENT ON TABLE idgen.roster IS 'Every member that the allocator has known. One with an odd revision is off the list';
 
 CREATE TABLE idgen.floors (
@@ -155,6 +192,8 @@ CREATE TABLE idgen.nodes (
     lease_from  timestamptz NOT NULL,
     lease_until timestamptz NOT NULL CHECK (lease_until >= lease_from),
     renewed_at  timestamptz NOT NULL,
+    member      uuid,
+    reserved_until timestamptz NOT NULL DEFAULT 'epoch' CHECK (isfinite(reserved_until)),
     CHECK (isfinite(lease_from) AND isfinite(lease_until) AND isfinite(renewed_at))
 );
 COMMENT ON TABLE idgen.nodes IS 'The latest lease of each node number. The allocator''s own has the nil UUID as its holder';

@@ -2,6 +2,9 @@
 
 SET LOCAL search_path = pg_catalog, pg_temp;
 
+-- The last step does this for the new tables too. Here it keeps the script's own writes out of change streams.
+UPDATE pg_class SET relrewrite = oid WHERE oid IN ('idgen.registry'::regclass, 'idgen.nodes'::regclass);
+
 DROP FUNCTION idgen.snowflake_reach;
 DROP INDEX idgen.floors_changed;
 
@@ -22,7 +25,10 @@ ALTER TABLE idgen.state ALTER recoveries SET DEFAULT 0;
 ALTER TABLE idgen.counters
     ADD recoveries bigint NOT NULL DEFAULT 0 * random(),
     ADD ceiling bigint NOT NULL DEFAULT 0,
-    ADD offered bigint NOT NULL DEFAULT 0;
+    ADD offered bigint NOT NULL DEFAULT 0,
+    ADD promised bigint NOT NULL DEFAULT 0,
+    ADD buried bigint NOT NULL DEFAULT 0,
+    ADD last_step bigint NOT NULL DEFAULT 0;
 ALTER TABLE idgen.counters ALTER recoveries SET DEFAULT 0;
 
 CREATE TABLE idgen.seat (
@@ -45,10 +51,45 @@ CREATE TABLE idgen.seat (
     saved_revision    bigint NOT NULL,
     saved_start       bigint NOT NULL,
     saved_news        bigint NOT NULL,
-    saved_activity    bigint NOT NULL
+    saved_activity    bigint NOT NULL,
+    is_replaced       bigint NOT NULL,
+    user_id           bigint NOT NULL,
+    owner_id          bigint NOT NULL,
+    node              bigint NOT NULL,
+    lease_from        bigint NOT NULL,
+    lease_until       bigint NOT NULL,
+    layout            bigint NOT NULL
 );
 ALTER TABLE idgen.seat REPLICA IDENTITY FULL;
 COMMENT ON TABLE idgen.seat IS 'One row, on a member: who it is, and how much it has saved of what its allocator knows';
+
+CREATE TABLE idgen.reserves (
+    tag         text COLLATE "C" UNIQUE CHECK (tag IS NOT NULL),
+    user_id     bigint NOT NULL,
+    owner_id    bigint NOT NULL,
+    promised_at bigint NOT NULL,
+    used_since  bigint NOT NULL,
+    used_0 bigint NOT NULL, used_1 bigint NOT NULL, used_2 bigint NOT NULL,
+    used_3 bigint NOT NULL, used_4 bigint NOT NULL,
+    after_0 bigint NOT NULL, last_0 bigint NOT NULL, after_1 bigint NOT NULL, last_1 bigint NOT NULL,
+    after_2 bigint NOT NULL, last_2 bigint NOT NULL, after_3 bigint NOT NULL, last_3 bigint NOT NULL,
+    after_4 bigint NOT NULL, last_4 bigint NOT NULL, after_5 bigint NOT NULL, last_5 bigint NOT NULL,
+    after_6 bigint NOT NULL, last_6 bigint NOT NULL, after_7 bigint NOT NULL, last_7 bigint NOT NULL
+);
+ALTER TABLE idgen.reserves REPLICA IDENTITY FULL;
+COMMENT ON TABLE idgen.reserves IS 'How much of each tag this server has used lately, and on a member the ranges that it holds';
+
+CREATE TABLE idgen.uses (
+    tag      text COLLATE "C",
+    server   uuid,
+    database oid,
+    room     bigint NOT NULL,
+    PRIMARY KEY (tag, server, database)
+);
+CREATE INDEX uses_server ON idgen.uses (server, database);
+COMMENT ON TABLE idgen.uses IS 'At an allocator: the servers whose columns draw on each tag, and where their keys end';
+
+ALTER TABLE idgen.nodes ADD member uuid, ADD reserved_until timestamptz NOT NULL DEFAULT 'epoch' CHECK (isfinite(reserved_until));
 
 ALTER TABLE idgen.roster
     ADD listed boolean GENERATED ALWAYS AS (revision % 2 = 0) STORED,
@@ -59,6 +100,7 @@ ALTER TABLE idgen.roster
     ADD saved_era bigint NOT NULL DEFAULT 0,
     ADD saved_position bigint NOT NULL DEFAULT 0,
     ADD saved_revision bigint NOT NULL DEFAULT 0;
+CREATE INDEX roster_moved ON idgen.roster (id) WHERE has_moved;
 COMMENT ON TABLE idgen.roster IS 'Every member that the allocator has known. One with an odd revision is off the list';
 
 ALTER TABLE idgen.keys ADD fleet bigint;
@@ -136,6 +178,20 @@ CREATE TRIGGER restore_row BEFORE INSERT ON idgen.seat FOR EACH ROW WHEN (NOT id
 CREATE TRIGGER restore BEFORE INSERT ON idgen.seat FOR EACH STATEMENT WHEN (NOT idgen.is_own_write()) EXECUTE FUNCTION idgen.restore_row();
 ALTER TABLE idgen.seat ENABLE ALWAYS TRIGGER restore_row, ENABLE ALWAYS TRIGGER restore;
 
+-- What these two say is true of one server only, so no dump carries them, and no subscription fills them.
+CREATE FUNCTION idgen.drop_row() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+COMMENT ON FUNCTION idgen.drop_row IS 'Internal: leaves out a row that another server has written';
+
+CREATE TRIGGER refuse_edit BEFORE UPDATE OR DELETE OR TRUNCATE ON idgen.reserves FOR EACH STATEMENT
+WHEN (NOT idgen.is_own_write() AND pg_trigger_depth() = 0) EXECUTE FUNCTION idgen.refuse_edit('idgen maintains it.');
+CREATE TRIGGER drop_row BEFORE INSERT ON idgen.reserves FOR EACH ROW WHEN (NOT idgen.is_own_write()) EXECUTE FUNCTION idgen.drop_row();
+ALTER TABLE idgen.reserves ENABLE ALWAYS TRIGGER drop_row;
+
+CREATE TRIGGER refuse_edit BEFORE UPDATE OR DELETE OR TRUNCATE ON idgen.uses FOR EACH STATEMENT
+WHEN (NOT idgen.is_own_write() AND pg_trigger_depth() = 0) EXECUTE FUNCTION idgen.refuse_edit('idgen maintains it.');
+CREATE TRIGGER drop_row BEFORE INSERT ON idgen.uses FOR EACH ROW WHEN (NOT idgen.is_own_write()) EXECUTE FUNCTION idgen.drop_row();
+ALTER TABLE idgen.uses ENABLE ALWAYS TRIGGER drop_row;
+
 CREATE OR REPLACE TRIGGER refuse_edit BEFORE UPDATE OR DELETE OR TRUNCATE ON idgen.roster FOR EACH STATEMENT
 WHEN (NOT idgen.is_own_write() AND pg_trigger_depth() = 0)
 EXECUTE FUNCTION idgen.refuse_edit('Use idgen.retire() to take a member off the list.');
@@ -161,9 +217,9 @@ CREATE FUNCTION idgen.detach() RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'de
 COMMENT ON FUNCTION idgen.detach IS 'Makes a copy of a database a single server of its own, above its stored keys';
 
 -- As in a fresh install, default privileges count for nothing.
-SELECT idgen.revoke_all('pg_class'::regclass, 'idgen.seat'::regclass);
-SELECT idgen.revoke_all('pg_proc'::regclass, new_function) FROM unnest('{idgen.retire, idgen.detach, idgen.merge_seat}'::regproc[]) new_function;
-REVOKE ALL ON FUNCTION idgen.retire, idgen.detach, idgen.merge_seat FROM PUBLIC;
+SELECT idgen.revoke_all('pg_class'::regclass, new_table) FROM unnest('{idgen.seat, idgen.reserves, idgen.uses}'::regclass[]) new_table;
+SELECT idgen.revoke_all('pg_proc'::regclass, new_function) FROM unnest('{idgen.retire, idgen.detach, idgen.merge_seat, idgen.drop_row}'::regproc[]) new_function;
+REVOKE ALL ON FUNCTION idgen.retire, idgen.detach, idgen.merge_seat, idgen.drop_row FROM PUBLIC;
 GRANT SELECT ON idgen.seat TO pg_database_owner;
 
 -- Whoever could dump the database still can.

@@ -162,3 +162,17 @@ BEGIN
             ALTER TABLE %1$s ENABLE ALWAYS TRIGGER restore_fleet, ENABLE ALWAYS TRIGGER keep_own', relation);
     END LOOP;
 END $$;
+
+-- What these two say is true of one server only, so no dump carries them, and no subscription fills them.
+CREATE FUNCTION idgen.drop_row() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+COMMENT ON FUNCTION idgen.drop_row IS 'Internal: leaves out a row that another server has written';
+
+CREATE TRIGGER refuse_edit BEFORE UPDATE OR DELETE OR TRUNCATE ON idgen.reserves FOR EACH STATEMENT
+WHEN (NOT idgen.is_own_write() AND pg_trigger_depth() = 0) EXECUTE FUNCTION idgen.refuse_edit('idgen maintains it.');
+CREATE TRIGGER drop_row BEFORE INSERT ON idgen.reserves FOR EACH ROW WHEN (NOT idgen.is_own_write()) EXECUTE FUNCTION idgen.drop_row();
+ALTER TABLE idgen.reserves ENABLE ALWAYS TRIGGER drop_row;
+
+CREATE TRIGGER refuse_edit BEFORE UPDATE OR DELETE OR TRUNCATE ON idgen.uses FOR EACH STATEMENT
+WHEN (NOT idgen.is_own_write() AND pg_trigger_depth() = 0) EXECUTE FUNCTION idgen.refuse_edit('idgen maintains it.');
+CREATE TRIGGER drop_row BEFORE INSERT ON idgen.uses FOR EACH ROW WHEN (NOT idgen.is_own_write()) EXECUTE FUNCTION idgen.drop_row();
+ALTER TABLE idgen.uses ENABLE ALWAYS TRIGGER drop_row;

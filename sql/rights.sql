@@ -40,7 +40,7 @@ REVOKE ALL ON FUNCTION
     idgen.read_counter, idgen.has_tag, idgen.merge_state, idgen.merge_counter, idgen.note_restore, idgen.restore_row
 FROM PUBLIC;
 
-REVOKE ALL ON FUNCTION idgen.retire, idgen.detach, idgen.merge_seat FROM PUBLIC;
+REVOKE ALL ON FUNCTION idgen.retire, idgen.detach, idgen.merge_seat, idgen.drop_row FROM PUBLIC;
 
 GRANT EXECUTE ON FUNCTION @extschema@.idgen_status(), idgen.tags_json TO pg_monitor, pg_database_owner;
 GRANT SELECT ON idgen.segment_status, idgen.segments, idgen.nodes TO pg_monitor, pg_database_owner;

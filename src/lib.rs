@@ -46,11 +46,20 @@ pub extern "C-unwind" fn _PG_init() {
         pg::planner::install(columns::bridge::HOOKS);
         let (before, after) = (columns::ddl::before, columns::ddl::after);
         let (subscribed, extension_dropped) = (columns::copies::subscribed, caller::uninstall::run);
-        pg::utility::install(pg::utility::Hooks { before, after, subscribed, extension_dropped });
+        pg::utility::install(pg::utility::Hooks {
+            before,
+            after,
+            changed: caller::visit::request_survey,
+            subscribed,
+            extension_dropped,
+        });
         if pg::process::is_binary_upgrade() {
             pg::xact::before_first_commit(caller::visit::before_pg_upgrade);
         } else {
-            worker::main_loop::register(caller::visit::run);
+            worker::main_loop::register(worker::main_loop::Errands {
+                visit: || caller::visit::run(columns::survey::run),
+                survey: || caller::visit::run_survey(columns::survey::run),
+            });
         }
     }
 }

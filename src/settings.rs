@@ -75,7 +75,12 @@ pub fn define() {
         0..=DAY,
     );
     duration(c"idgen.lease_time", c"How far ahead a node number is granted.", &LEASE_TIME, 1000..=7 * DAY);
-    duration(c"idgen.reserve", c"How long an allocator issues snowflake IDs with no member up.", &RESERVE, 0..=7 * DAY);
+    duration(
+        c"idgen.reserve",
+        c"How long this server can go on while the rest of its fleet is away.",
+        &RESERVE,
+        0..=7 * DAY,
+    );
     duration(
         c"idgen.grant_timeout",
         c"How long a caller with nothing left waits for the allocator.",

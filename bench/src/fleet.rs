@@ -54,7 +54,7 @@ fn capacity(allocator: &Server) {
     let lease = |member: &HandDriven| {
         let clock = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
         let layout = json!({"epoch": 1_767_225_600_000u64, "node_bits": 10, "sequence_bits": 12});
-        json!({"lease": {"holder": member.id, "name": "m", "layout": layout, "lease_time": 600_000, "clock": clock, "reached": 0}})
+        json!({"lease": {"holder": member.id, "name": "m", "layout": layout, "lease_time": 600_000, "reserve": 0, "clock": clock, "reached": 0}})
     };
     let members: Vec<_> = (0..MEMBERS).map(|_| HandDriven::join(allocator)).collect();
     let mut session = allocator.connect();

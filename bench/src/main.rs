@@ -11,8 +11,10 @@ mod functions;
 mod inserts;
 mod interfaces;
 mod latency;
+mod outages;
 mod pgbench;
 mod sharding;
+mod size;
 mod tags;
 
 use idgen_tests::{Server, server::LOCAL};
@@ -22,7 +24,7 @@ const SETTINGS: &str = "fsync = on\nshared_buffers = 256MB\nmax_wal_size = 4GB\n
 
 fn main() {
     type Part = fn(&Server);
-    let parts: [(&str, Part); 10] = [
+    let parts: [(&str, Part); 12] = [
         ("calls", calls::run),
         ("interfaces", interfaces::run),
         ("first", latency::first),
@@ -33,6 +35,8 @@ fn main() {
         ("keys", inserts::keys),
         ("tags", tags::run),
         ("fleet", fleet::run),
+        ("size", size::run),
+        ("outages", outages::run),
     ];
     let chosen: Vec<_> = std::env::args().skip(1).collect();
     assert!(

@@ -10,7 +10,7 @@ use uuid::Uuid;
 macro_rules! select_entries {
     ($condition:literal) => {
         concat!(
-            "SELECT node, lease_from, lease_until, holder, name, pinned, renewed_at FROM idgen.nodes WHERE ",
+            "SELECT node, lease_from, lease_until, holder, name, pinned, renewed_at, member, reserved_until FROM idgen.nodes WHERE ",
             $condition
         )
     };
@@ -28,13 +28,20 @@ pub fn list(since: Option<u32>) -> Result<Vec<Entry>> {
     spi::read(select_entries!("idgen.is_since(xmin, $1)"), &[&since.map(i64::from)], from_row)
 }
 
-pub fn save(Entry { lease, holder, name, pinned, renewed }: &Entry) -> Result<()> {
+pub fn save(Entry { lease, holder, name, pinned, renewed, member, reserved_until }: &Entry) -> Result<()> {
     let holder = &to_column(*holder);
-    spi::execute("UPDATE idgen.nodes SET holder = NULL WHERE holder = $2 AND node <> $1", &[&lease.node, holder])?;
+    let row: [&dyn spi::Parameter; 9] =
+        [&lease.node, name, holder, pinned, &lease.from, &lease.until, renewed, member, reserved_until];
+    let renew = "UPDATE idgen.nodes SET (name, pinned, lease_from, lease_until, renewed_at, member, reserved_until) = ($2, $4, $5, $6, $7, $8, $9)
+                 WHERE node = $1 AND holder IS NOT DISTINCT FROM $3 RETURNING true";
+    if !spi::write(renew, &row, |_| ())?.is_empty() {
+        return Ok(());
+    }
+    spi::execute("UPDATE idgen.nodes SET holder = NULL WHERE holder = $1", &[holder])?;
     spi::execute(
-        "INSERT INTO idgen.nodes VALUES ($1, $2, $3, $4, $5, $6, $7)
-         ON CONFLICT (node) DO UPDATE SET (name, holder, pinned, lease_from, lease_until, renewed_at) = ($2, $3, $4, $5, $6, $7)",
-        &[&lease.node, name, holder, pinned, &lease.from, &lease.until, renewed],
+        "INSERT INTO idgen.nodes VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT (node) DO UPDATE
+         SET (name, holder, pinned, lease_from, lease_until, renewed_at, member, reserved_until) = ($2, $3, $4, $5, $6, $7, $8, $9)",
+        &row,
     )
 }
 
@@ -70,5 +77,13 @@ pub fn holder(column: Option<Uuid>) -> Holder {
 
 fn from_row(row: &mut spi::Row) -> Entry {
     let lease = Lease { node: row.get(), from: row.get(), until: row.get() };
-    Entry { lease, holder: holder(row.get()), name: row.get(), pinned: row.get(), renewed: row.get() }
+    Entry {
+        lease,
+        holder: holder(row.get()),
+        name: row.get(),
+        pinned: row.get(),
+        renewed: row.get(),
+        member: row.get(),
+        reserved_until: row.get(),
+    }
 }

@@ -51,7 +51,7 @@ impl From<OldFact> for Fact {
                 Fact::Member(KnownMember { id, name, is_listed: revision % 2 == 0, revision: revision / 2 })
             }
             OldFact::Lease { lease, holder, name, pinned, renewed } => {
-                Fact::Lease(Entry { lease, holder: nodes::holder(holder), name, pinned, renewed })
+                Fact::Lease(Entry { holder: nodes::holder(holder), pinned, ..Entry::closed(lease, &name, renewed) })
             }
             OldFact::Key(name, key) => Fact::Key(name, key),
             OldFact::Tag(tag, OldTag { highest, cut, floor, steps }) => {
@@ -59,7 +59,14 @@ impl From<OldFact> for Fact {
                 let unheard = i64::from(RESTORE_SKIP) * steps.map_or(0, |steps| steps.max_step);
                 Fact::Tag(
                     tag,
-                    TagFact { highest, ceiling: highest.saturating_add(unheard), cut, floor, steps, is_own: false },
+                    TagFact {
+                        highest,
+                        ceiling: highest.saturating_add(unheard),
+                        cut,
+                        floor,
+                        steps,
+                        ..TagFact::default()
+                    },
                 )
             }
         }

@@ -81,6 +81,9 @@ pub fn change<R>(edit: impl FnOnce(&mut Record) -> R) -> Result<R> {
             shared.chores.request_sweep();
         }
         let (has_forgotten, here) = (record.loss().is_some() && record.term != before.term, database::current());
+        if has_forgotten {
+            shared.server.note_loss();
+        }
         shared.server.reroute(|key| match key.source {
             Source::Counter { database, .. } => database == here && (has_forgotten || record.tenure != before.tenure),
             Source::Allocator => has_forgotten && shared.server.home().get().is_some_and(|home| home.database == here),
@@ -181,6 +184,16 @@ pub fn forget(clear: impl FnOnce(&mut Record)) -> Result<()> {
         clear(record);
     })?;
     invalidate()
+}
+
+/// Logical decoding passes over a table that seems to be a rewrite of another. `pg_upgrade` drops that mark.
+pub fn hide_from_decoding() -> Result<()> {
+    spi::execute(
+        "UPDATE pg_class c SET relrewrite = oid WHERE relrewrite = 0 AND relkind = 'r' AND oid IN (
+             SELECT objid FROM pg_depend JOIN pg_extension e ON (refclassid, refobjid) = (e.tableoid, e.oid)
+             WHERE extname = 'idgen' AND classid = c.tableoid AND deptype = 'e')",
+        &[],
+    )
 }
 
 /// Makes every backend check the layout again once this transaction commits.

@@ -3,7 +3,7 @@
 //! The database may be in use meanwhile, and the tables may come in any order, so a row that
 //! meets one of ours is merged with it. None of this needs the preload.
 
-use super::store::Postgres;
+use super::store::{self, Postgres};
 use super::{keys, record, seat};
 use crate::logic::error::Result;
 use crate::logic::fleet::allocator::counter::Counter;
@@ -34,7 +34,8 @@ pub fn merge_counter(tag: Name, restored: CounterRow) -> Result<bool> {
         row.paid.switchovers = row.paid.switchovers.min(restored.paid.switchovers);
         row.paid.recoveries = row.paid.recoveries.min(restored.paid.recoveries);
         row.offered = row.offered.max(restored.offered);
-        row.floor = row.floor.max(restored.floor);
+        (row.floor, row.buried) = (row.floor.max(restored.floor), row.buried.max(restored.buried));
+        row.promised = row.promised.max(restored.promised);
         row.is_for_sequence &= restored.is_for_sequence;
         // Its source may go on granting. An allocator's members will say how far.
         let is_foreign = restored.tenure == STALE || (restored.tenure == REMEMBERED) != (row.tenure == REMEMBERED);
@@ -56,7 +57,7 @@ pub fn note(has_members: bool) -> Result<()> {
         }
     })?;
     keys::invalidate();
-    xact::after_commit(|| memory::if_attached(|shared| shared.news.add_everything()));
+    store::tell_everything_at_commit();
     // A member hands the rows over without waiting for their first use.
     xact::after_commit(|| {
         if let Some(shared) = memory::attached().filter(|shared| shared.link.membership().fleet.is_some()) {

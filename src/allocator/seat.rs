@@ -12,12 +12,7 @@ pub fn find() -> Result<Seat> {
 
 /// Outside any transaction.
 pub fn change(edit: impl FnOnce(Seat) -> Seat) -> Result<Seat> {
-    let (mut row, columns) = loop {
-        match Table::write(c"seat")?.lock(KEY) {
-            Some(locked) => break locked,
-            None => Table::write(c"seat")?.insert_frozen(KEY, Seat::default().to_columns()),
-        }
-    };
+    let (mut row, columns) = Table::lock_or_insert(c"seat", KEY, Seat::default().to_columns())?;
     let seat = edit(Seat::from_columns(columns));
     let position = row.overwrite(|| seat.to_columns());
     memory::if_attached(|shared| shared.wal.want(position));

@@ -57,8 +57,8 @@ pub fn go_on_without(member: Option<&str>) -> Result<Vec<String>> {
         wait.for_worker()?;
     }
     let retired = member.map_or_else(|| operator::recover(&Postgres), |member| operator::retire(&Postgres, member))?;
-    while member.is_none() && wait.for_history()?.is_unconfirmed {
-        wait.for_worker()?;
+    if member.is_none() {
+        wait.for_confirmation()?;
     }
     wait.until_durable(shared.wal.wanted(), None)?;
     Ok(retired)

@@ -1,6 +1,6 @@
 //! The catalog of the current database.
 
-use super::{keys, legacy, listing, nodes, record, roster, scopes, seat};
+use super::{keys, legacy, listing, nodes, record, reserves, roster, scopes, seat, uses};
 use crate::logic::codes::layout::Layout;
 use crate::logic::codes::opaque::OpaqueKey;
 use crate::logic::draw::block::Steps;
@@ -10,8 +10,9 @@ use crate::logic::fleet::allocator::counter;
 use crate::logic::fleet::counter::CounterRow;
 use crate::logic::fleet::lease::{Entry, Holder};
 use crate::logic::fleet::listing::{Contact, Listing};
-use crate::logic::fleet::protocol::Horizon;
+use crate::logic::fleet::protocol::{Horizon, Uses};
 use crate::logic::fleet::record::{FleetId, Record};
+use crate::logic::fleet::reserve::Reserve;
 use crate::logic::fleet::seat::Seat;
 use crate::logic::fleet::store::{Catalog, Inserted, Line, Registry};
 use crate::logic::name::{self, Name};
@@ -155,7 +156,7 @@ impl Catalog for Postgres {
                 INSERT INTO idgen.segments (tag, step, max_step) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING RETURNING tag
             ), counter AS (
                 INSERT INTO idgen.counters
-                SELECT tag, $4, $5, $6, $7, greatest($8, (SELECT floor FROM idgen.floors WHERE tag = $1 AND shared)), $9, $10, $11, $12, $13, $14, $15, $16, $17, $18
+                SELECT tag, $4, $5, $6, $7, greatest($8, (SELECT floor FROM idgen.floors WHERE tag = $1 AND shared)), $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21
                 FROM segment ON CONFLICT DO NOTHING RETURNING tag
             )
             SELECT EXISTS (SELECT FROM segment), NOT EXISTS (SELECT FROM counter)";
@@ -164,7 +165,7 @@ impl Catalog for Postgres {
         let (is_new, had_counter) = spi::write(sql, &parameters, |row| (row.get(), row.get()))?.remove(0);
         if is_new && had_counter {
             // Its old scopes are back too.
-            xact::after_commit(|| memory::if_attached(|shared| shared.news.add_everything()));
+            tell_everything_at_commit();
         }
         Ok(match (is_new, had_counter) {
             (false, _) => Inserted::Nothing,
@@ -189,11 +190,43 @@ impl Catalog for Postgres {
         };
         spi::execute(sql, &[&tag])?;
         drop(lock);
+        if keeps_counter && scopes::exist(tag)? {
+            // A visitor buries them.
+            xact::after_commit(|| memory::if_attached(|shared| _ = shared.chores.request_sweep()));
+        }
         spi::execute("DELETE FROM idgen.segments WHERE tag = $1 RETURNING idgen.drop_counter(counter)", &[&tag])
     }
 
     fn delete_scopes(&self, tag: Name) -> Result<()> {
         scopes::delete(tag)
+    }
+
+    fn delete_counters(&self, first: &str, last: &str, buried: i64) -> Result<()> {
+        scopes::delete_below(first, last, buried)
+    }
+
+    fn reserve_of(&self, tag: &str) -> Result<Option<Reserve>> {
+        reserves::find(tag)
+    }
+
+    fn change_reserve<R>(&self, tag: &str, edit: impl FnOnce(&mut Reserve) -> R) -> Result<R> {
+        reserves::change(tag, edit)
+    }
+
+    fn reserves(&self) -> Result<Vec<(String, Reserve)>> {
+        reserves::all()
+    }
+
+    fn save_uses(&self, server: Uuid, uses: &Uses) -> Result<()> {
+        uses::save(server, uses)
+    }
+
+    fn forget_uses(&self, server: Uuid) -> Result<()> {
+        uses::forget(server)
+    }
+
+    fn limit_of(&self, tag: &str, except: Option<Uuid>) -> Result<Option<i64>> {
+        uses::limit_of(tag, except)
     }
 
     fn key(&self, name: &str) -> Result<Option<OpaqueKey>> {
@@ -264,6 +297,10 @@ impl Catalog for Postgres {
         roster::count_listed()
     }
 
+    fn has_any_moved(&self) -> Result<bool> {
+        roster::has_any_moved()
+    }
+
     fn last_revision(&self) -> Result<i64> {
         roster::last_revision()
     }
@@ -278,8 +315,12 @@ impl Catalog for Postgres {
         roster::save_contact(id, contact)
     }
 
+    fn next_receipt(&self, id: Uuid, shown: i64) -> Result<i64> {
+        roster::next_receipt(id, shown)
+    }
+
     fn forget_fleet(&self) -> Result<()> {
-        ["DELETE FROM idgen.nodes", "DELETE FROM idgen.roster", "DELETE FROM idgen.registry"]
+        ["DELETE FROM idgen.nodes", "DELETE FROM idgen.roster", "DELETE FROM idgen.registry", "DELETE FROM idgen.uses"]
             .into_iter()
             .try_for_each(|sql| spi::execute(sql, &[]))
     }
@@ -298,6 +339,10 @@ impl Catalog for Postgres {
     fn has_adopted_sequences(&self) -> bool {
         label::any()
     }
+}
+
+pub fn tell_everything_at_commit() {
+    xact::after_commit(|| memory::if_attached(|shared| shared.news.add_everything()));
 }
 
 fn tell_at_commit(tag: Name) {

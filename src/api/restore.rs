@@ -70,6 +70,7 @@ fn finish_script(has_served: Option<bool>) -> Reported<()> {
         return Ok(());
     }
     origin::name_mark();
+    record::hide_from_decoding()?;
     // A member may have no home yet.
     xact::after_commit(|| memory::if_attached(|shared| _ = shared.chores.request_sweep()));
     if let Some(has_served) = has_served {

@@ -1,7 +1,7 @@
 use super::{Reported, required, residue};
 use crate::allocator::record;
 use crate::caller::{requests, segments};
-use crate::columns::guards;
+use crate::columns::{generators, guards};
 use crate::logic::draw::block::{MAX_STEP, Steps};
 use crate::logic::draw::pick::Pick;
 use crate::logic::error::{Error, Result};
@@ -101,7 +101,7 @@ fn segment_alter(tag: Option<&[u8]>, step: Option<i64>, max_step: Option<i64>) -
 #[pg_extern(sql = false)]
 fn segment_advance(tag: Option<&[u8]>, past: Option<i64>) -> Reported<bool> {
     process::require_writable(c"segment_advance()");
-    Ok(requests::change(Request::Advance { tag: name(tag)?, past: required("past", past)?, may_revive: true })?)
+    Ok(generators::advance_by_hand(&name(tag)?, required("past", past)?, true)?)
 }
 
 #[pg_extern(sql = false)]

@@ -6,10 +6,9 @@
 use super::mail;
 use crate::allocator::record;
 use crate::allocator::store::Postgres;
-use crate::logic::draw::mailbox::MAX_MESSAGE;
 use crate::logic::error::{Error, Result};
 use crate::logic::fleet::memory::{self, Page};
-use crate::logic::fleet::protocol::{Fact, Request, to_json};
+use crate::logic::fleet::protocol::{Fact, Request};
 use crate::logic::fleet::record::{FleetId, Record};
 use crate::logic::fleet::store::Catalog;
 use crate::shared::memory::Shared;
@@ -37,28 +36,15 @@ pub fn join(shared: &'static Shared, fleet: FleetId, may_leave: Option<FleetId>)
     let wait = Wait::new(shared);
     wait.until_durable(shared.wal.wanted(), None)?;
     // Rows that an open transaction is adding would be missing from the pages.
-    wait.until_admitted(|| if Postgres.has_other_writers()? { Err(Error::GATHERING) } else { Ok(()) })?;
+    wait.until_admitted(|| if Postgres.has_other_writers()? { Err(Error::JOINING) } else { Ok(()) })?;
     let record = record::load()?;
     let mut page = (record.unshared > 0).then_some(Page::First);
     while let Some(current) = page {
         let facts;
         (facts, page) = memory::read(&Postgres, &record, &current)?;
-        send(shared, facts.into_iter().filter(|fact| matches!(fact, Fact::Key(..) | Fact::Tag(..))))?;
+        for facts in mail::pages(facts.into_iter().filter(|fact| matches!(fact, Fact::Key(..) | Fact::Tag(..)))) {
+            mail::send(&Request::HandOver(facts), &Wait::new(shared))?;
+        }
     }
     record::change(|changed| changed.note_handed_over(record.unshared))
-}
-
-/// In as few messages as hold them.
-fn send(shared: &'static Shared, facts: impl Iterator<Item = Fact>) -> Result<()> {
-    let mut facts = facts.peekable();
-    while facts.peek().is_some() {
-        let mut size = to_json(&Request::HandOver(Vec::new())).len();
-        let mut fits = |fact: &Fact| {
-            size += to_json(fact).len() + 1;
-            size <= MAX_MESSAGE
-        };
-        let message = Request::HandOver(std::iter::from_fn(|| facts.next_if(&mut fits)).collect());
-        mail::send(&message, &Wait::new(shared))?;
-    }
-    Ok(())
 }

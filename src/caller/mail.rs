@@ -1,9 +1,9 @@
 //! A backend's side of the mailbox: it never touches the network itself.
 
-use crate::logic::draw::mailbox::Receipt;
+use crate::logic::draw::mailbox::{MAX_MESSAGE, Receipt};
 use crate::logic::draw::slot::RETRY;
 use crate::logic::error::{Error, Result};
-use crate::logic::fleet::protocol::{Reply, Request};
+use crate::logic::fleet::protocol::{Reply, Request, to_json};
 use crate::logic::time::Millis;
 use crate::pg::local::Local;
 use crate::pg::{clock, process};
@@ -45,12 +45,29 @@ pub fn send(request: &Request, wait: &Wait) -> Result<Reply> {
             Reply::Later(_) => {
                 let again_at = clock::monotonic() + RETRY;
                 while clock::monotonic() < again_at {
-                    wait.for_allocator()?;
+                    wait.for_allocator_unless_away()?;
                 }
             }
             reply => return Ok(reply),
         }
     }
+}
+
+/// Splits a list into as few parts as each fit in a request.
+pub fn pages<T: serde::Serialize>(items: impl Iterator<Item = T>) -> Vec<Vec<T>> {
+    /// For the rest of the request, with a name in it whose every character is escaped.
+    const ROOM: usize = 2048;
+    let (mut pages, mut size) = (Vec::<Vec<T>>::new(), MAX_MESSAGE);
+    for item in items {
+        let length = to_json(&item).len() + 1;
+        if size + length > MAX_MESSAGE {
+            pages.push(Vec::new());
+            size = ROOM;
+        }
+        size += length;
+        pages.last_mut().expect("there is a first").push(item);
+    }
+    pages
 }
 
 fn send_once(request: &Request, wait: &Wait) -> Result<Reply> {

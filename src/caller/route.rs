@@ -6,10 +6,11 @@ use crate::allocator::{home, marker};
 use crate::logic::error::{Error, Result};
 use crate::logic::fleet::member::Membership;
 use crate::logic::fleet::protocol::{Reply, Request};
-use crate::logic::fleet::record::FleetId;
+use crate::logic::fleet::record::{FleetId, Record};
 use crate::pg::inplace::Table;
 use crate::pg::local::Local;
-use crate::pg::{database, process, recovery, xact};
+use crate::pg::{database, process, recovery, schema, xact};
+use crate::settings;
 use crate::shared::memory::Shared;
 use crate::shared::mode::{Mode, Role};
 use crate::shared::wait::Wait;
@@ -54,8 +55,8 @@ pub fn find(wait: &Wait) -> Result<Route> {
         if !recovery::in_progress() {
             drop(wait.for_history());
         }
+        await_update(wait)?;
         let route = Route { way: way(shared, mode), mode, versions };
-        record::find()?;
         if route.way == Way::Link {
             find_home(wait)?;
         }
@@ -68,9 +69,8 @@ pub fn find(wait: &Wait) -> Result<Route> {
         }
         let record = record::load()?;
         if route.way == Way::Own || join::has_joined(&record, shared.link.membership().fleet) {
-            // As at joining: what its allocator grants it repeats nothing, whatever it was copied from.
-            if route.way != Way::Own && record.is_copy && !record.lineage.is_unconfirmed {
-                record::change(|record| record.is_copy = false)?;
+            if route.way != Way::Own && record.is_copy {
+                record::change(Record::note_drawing_on_allocator)?;
             }
             FOUND.set(Some(route));
         } else if let Some(fleet) = fleet_to_join(route.way, wait)?
@@ -79,7 +79,18 @@ pub fn find(wait: &Wait) -> Result<Route> {
         {
             join::join(shared, fleet, shared.link.membership().former_fleet)?;
         } else {
-            wait.for_allocator()?;
+            wait.for_allocator_unless_away()?;
+        }
+    }
+}
+
+/// A server that has just started on a new release gives its operator a moment to update the extension.
+pub fn await_update(wait: &Wait) -> Result<()> {
+    let is_early = || !recovery::in_progress() && wait.shared().server.uptime() < settings::grant_timeout();
+    loop {
+        match record::find() {
+            Err(Error::NeedsUpdate) if is_early() && !schema::is_in_script() => wait.for_worker()?,
+            found => return found.map(drop),
         }
     }
 }

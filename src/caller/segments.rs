@@ -37,7 +37,11 @@ static RESOLVED: Local<RefCell<Resolved>> = Local::new(RefCell::new(HashMap::wit
 pub fn take(site: &Cell<Memo>, pick: Pick) -> Option<i64> {
     let memo = site.get();
     let shared = memory::attached().filter(|_| memo.version == cache::version())?;
-    finish(shared, site, shared.tags.take(memo.handle, pick)?, pick)
+    let taken = shared.tags.take(memo.handle, pick)?;
+    if taken.prefetch || taken.value > memo.covered - (pick.least() - 1) {
+        return finish(shared, site, taken, pick);
+    }
+    Some(taken.value)
 }
 
 /// Also returns what lets the next call use `take`.
@@ -50,6 +54,12 @@ pub fn by_name(raw_tag: &[u8], pick: Pick) -> Result<(i64, Memo)> {
 #[cold]
 fn next(raw_tag: &[u8], pick: Pick) -> Result<(i64, Memo)> {
     let shared = memory::shared()?;
+    let outcome = await_value(shared, raw_tag, pick);
+    shared.refusals.note(raw_tag, &outcome);
+    outcome
+}
+
+fn await_value(shared: &'static Shared, raw_tag: &[u8], pick: Pick) -> Result<(i64, Memo)> {
     let (wait, mut has_waited) = (Wait::new(shared), false);
     let mut known = RESOLVED.borrow().get(raw_tag).map(Cell::get);
     loop {
@@ -82,7 +92,8 @@ fn next(raw_tag: &[u8], pick: Pick) -> Result<(i64, Memo)> {
     }
 }
 
-#[inline]
+#[cold]
+#[inline(never)]
 fn finish(shared: &'static Shared, site: &Cell<Memo>, taken: Taken, pick: Pick) -> Option<i64> {
     if taken.prefetch {
         prefetch(shared, site.get().handle);
@@ -94,7 +105,6 @@ fn finish(shared: &'static Shared, site: &Cell<Memo>, taken: Taken, pick: Pick) 
 }
 
 /// Notes in this database how far the slot's blocks reach. None if the slot has changed hands.
-#[cold]
 fn cover(shared: &Shared, site: &Cell<Memo>) -> Option<()> {
     let (tag, covered) =
         shared.tags.with(site.get().handle, |buffer| (buffer.key().tag, buffer.statistics().highest))?;
@@ -103,7 +113,6 @@ fn cover(shared: &Shared, site: &Cell<Memo>) -> Option<()> {
     Some(())
 }
 
-#[cold]
 fn prefetch(shared: &'static Shared, handle: Handle) {
     let version = shared.server.version();
     match shared.tags.with(handle, |buffer| buffer.wants_spare().then_some(*buffer.key())).flatten() {
@@ -168,7 +177,7 @@ fn refill(
         .with(handle, |buffer| needs(buffer).then(|| (buffer.wanted_step(now), buffer.statistics().highest)));
     if let Some((step, highest)) = wanted.flatten() {
         counter.raise(highest);
-        let (block, position) = counter.grant(step, least)?;
+        let (block, position) = counter.grant(step, least, true)?;
         shared.tags.with(handle, |buffer| buffer.offer(block, position, now));
     }
     Ok(Some(handle))

@@ -7,6 +7,7 @@ use crate::allocator::{home, listing, record};
 use crate::logic::draw::block::Steps;
 use crate::logic::draw::slot::{SlotKey, Source, Statistics};
 use crate::logic::error::{Error, Failure, Result};
+use crate::logic::fleet::allocator::own;
 use crate::logic::fleet::allocator::state::{self, State};
 use crate::logic::fleet::record::{Record, Standing};
 use crate::logic::name::clip;
@@ -14,6 +15,7 @@ use crate::logic::time::{Millis, UnixTime};
 use crate::pg::inplace::Table;
 use crate::pg::{clock, database, recovery, text, xact};
 use crate::settings;
+use crate::shared::link::Reserves;
 use crate::shared::memory::{Shared, shared};
 use crate::shared::mode::Role;
 use serde::Serialize;
@@ -39,6 +41,8 @@ pub struct Status {
     state: Option<State>,
     fleet: Option<String>,
     waiting_for: Option<String>,
+    refused: u64,
+    reserve_seconds: Option<i64>,
     node: Option<u32>,
     node_source: Option<&'static str>,
     lease_until: Option<Date>,
@@ -69,7 +73,7 @@ pub fn server() -> Result<Status> {
     // On a standby, the agent starts only once a session has looked the home up.
     home::find(shared);
     let (record, waiting_for) = match record::peek() {
-        Ok(record) => (record, obstacle(shared, record.unwrap_or_default())?),
+        Ok(record) => (record, standing_refusal(shared, record.unwrap_or_default())?.or(last_refusal(shared))),
         Err(error) => (None, Some(error.into())),
     };
     let own_fleet = record.filter(|record| record.standing != Standing::Alone).map(|record| record.fleet);
@@ -86,6 +90,12 @@ pub fn server() -> Result<Status> {
         state: shared.server.history().and(record).map(|record| state::current(&Postgres, &record)).transpose()?,
         fleet: own_fleet.or(shared.link.membership().fleet).map(|fleet| fleet.to_string()),
         waiting_for: waiting_for.map(|failure| text::readable(failure.explain())),
+        refused: shared.refusals.count(),
+        reserve_seconds: record
+            .map(|record| reserves_last(shared, &record))
+            .transpose()?
+            .flatten()
+            .map(|span| span.max(0) / 1000),
         node,
         node_source: node.map(|_| match mode.pin {
             Some(_) => "pinned",
@@ -112,7 +122,7 @@ pub fn server() -> Result<Status> {
 }
 
 /// Why this database would be granted nothing now.
-fn obstacle(shared: &Shared, record: Record) -> Result<Option<Failure>> {
+fn standing_refusal(shared: &Shared, record: Record) -> Result<Option<Failure>> {
     let (mode, membership) = (shared.server.mode(), shared.link.membership());
     // Until the worker has looked, every promotion passes for the worst kind.
     if recovery::in_progress() || shared.server.history().is_none() {
@@ -125,7 +135,34 @@ fn obstacle(shared: &Shared, record: Record) -> Result<Option<Failure>> {
     let is_stranger =
         membership.fleet.is_some_and(|fleet| join::is_in_other_fleet(&record, fleet, membership.former_fleet));
     let refusal = route::check_fleet(shared).err().or(is_stranger.then_some(Error::OtherFleet("this database")));
-    Ok(refusal.map(Into::into).or(shared.link.status().waiting.map(|waiting| waiting.get())))
+    let link = shared.link.status();
+    let told = link.waiting.or(link.lease_refusal.map(|(failure, _)| failure).filter(|_| link.is_connected));
+    Ok(refusal.map(Into::into).or(told.map(|failure| failure.get())))
+}
+
+/// What a caller has met lately, unless that came of a server which is back.
+fn last_refusal(shared: &Shared) -> Option<Failure> {
+    let is_back = match shared.server.mode().role {
+        Role::Member => shared.link.status().away_since.is_none(),
+        _ => !shared.news.are_members_silent(),
+    };
+    shared.refusals.recent().filter(|failure| !(failure.can_pass() && is_back))
+}
+
+/// How long the server could go on with no other. None if it depends on none.
+fn reserves_last(shared: &Shared, record: &Record) -> Result<Option<Millis>> {
+    if recovery::in_progress() || shared.server.history().is_none() {
+        return Ok(None);
+    }
+    match route::way(shared, shared.server.mode()) {
+        Way::Own => own::reserves_last(&Postgres, record),
+        Way::Relay => Ok(None),
+        Way::Link => {
+            let Reserves { tags_last, lease_until } = shared.link.reserves();
+            let lease_lasts = lease_until.map_or(0, |until| until - clock::wall());
+            Ok(Some(tags_last.map_or(lease_lasts, |tags_last| tags_last.min(lease_lasts))))
+        }
+    }
 }
 
 #[derive(Serialize)]

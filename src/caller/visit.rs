@@ -1,30 +1,95 @@
 //! What the visitor does in each database, so that nothing waits for a first use: it settles the
-//! record, which a dump or `pg_upgrade` then carries, and it hands tags and keys over to the allocator.
+//! record, which a dump or `pg_upgrade` then carries, it hands tags and keys over to the allocator,
+//! and it clears away what a fleet no longer needs.
 
 use super::route::{self, Way};
-use crate::allocator::{home, legacy, marker, record};
-use crate::logic::error::{Error, Failure, Result};
+use crate::allocator::store::Postgres;
+use crate::allocator::{home, legacy, marker, record, scopes, uses};
+use crate::logic::error::{Error, Failure, NOT_IN_PREREQUISITE_STATE, Result};
+use crate::logic::fleet::allocator;
+use crate::logic::name;
 use crate::pg::{database, origin, report, schema, xact};
 use crate::shared::chores::Visit;
 use crate::shared::memory::{self, Shared};
 use crate::shared::mode::Role;
 use crate::shared::wait::Wait;
 
-pub fn run() {
+/// `survey` tells the fleet of this database's columns.
+pub fn run(survey: fn() -> Result<()>) {
     let shared = memory::attached().expect("the visitor exists only with shared memory");
     let outcome = || {
         let is_used = xact::try_transaction(|| Ok(look_around(shared)))?;
         let visit = if is_used { xact::try_transaction(|| settle(shared))? } else { Visit::Done };
         if is_used {
             xact::try_transaction(marker::keep)?;
+            xact::try_transaction(record::hide_from_decoding)?;
         }
         while is_used && shared.chores.is_converting() && xact::try_transaction(legacy::convert_some)? {}
         Ok(visit)
     };
-    shared.chores.note_visit(outcome().unwrap_or_else(|failure: Failure| {
+    let visit = outcome().unwrap_or_else(|failure: Failure| {
         pgrx::log!("idgen: could not bring database {} up to date: {}", database::current(), failure.explain());
         Visit::Failed
-    }));
+    });
+    shared.chores.note_visit(visit);
+    if visit == Visit::Done {
+        run_survey(survey);
+        if let Err(failure) = clear_away(shared) {
+            pgrx::log!("idgen: could not delete the scopes of dropped tags: {}", failure.explain());
+        }
+    }
+}
+
+/// For a statement that may have changed which tags its columns draw on.
+pub fn request_survey() {
+    xact::after_commit(|| {
+        if let Some(shared) = memory::attached().filter(|shared| shared.server.home().get().is_some()) {
+            shared.chores.request_survey(database::current());
+        }
+    });
+}
+
+/// A member whose allocator is away is visited again once that is back.
+pub fn run_survey(survey: fn() -> Result<()>) {
+    let shared = memory::attached().expect("the visitor exists only with shared memory");
+    let link = shared.link.status();
+    let is_due = || match shared.server.mode().role {
+        _ if schema::extension().is_none() || database::is_template() || record::find().is_err() => false,
+        Role::Member => link.is_connected && link.away_since.is_none(),
+        _ => home::allocator(shared).is_some(),
+    };
+    let surveyed = xact::try_transaction(|| if is_due() { survey() } else { Ok(()) });
+    if let Err(failure) = surveyed {
+        pgrx::debug1!(
+            "idgen: could not tell the fleet of the columns in database {}: {}",
+            database::current(),
+            failure.explain()
+        );
+        // A migration may hold a table, or have just dropped one. Another fleet's database has to wait for its operator.
+        if failure.sqlstate != NOT_IN_PREREQUISITE_STATE {
+            shared.chores.request_survey(database::current());
+        }
+    }
+}
+
+fn clear_away(shared: &'static Shared) -> Result<(), Failure> {
+    if !xact::try_transaction(|| Ok(home::allocator(shared) == Some(database::current()) && record::find().is_ok()))? {
+        return Ok(());
+    }
+    xact::try_transaction(uses::forget_abandoned)?;
+    for tag in xact::try_transaction(scopes::of_dropped_tags)? {
+        let bury = |after: Option<&str>| {
+            let wait = Wait::new(shared);
+            xact::try_transaction(|| {
+                wait.until_admitted(|| allocator::scopes::bury(&Postgres, name::clip(&tag), after))
+            })
+        };
+        let mut last = bury(None)?;
+        while let Some(after) = last {
+            last = bury(Some(&after))?;
+        }
+    }
+    Ok(())
 }
 
 /// Makes this database the home of a member that has none. Says whether idgen has been used here.

@@ -11,8 +11,9 @@ use super::stored::{self, Among};
 use super::{bridge, defaults, guards, locking};
 use crate::logic::columns::label::{Generator, Kind, SequenceLabel};
 use crate::logic::draw::block::Steps;
-use crate::logic::error::{Error, Result, literal};
+use crate::logic::error::{Error, Result};
 use crate::logic::time::Millis;
+use crate::pg::text::literal;
 use crate::pg::{spi, utility};
 
 /// A narrow key must have room for this many more blocks.

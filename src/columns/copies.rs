@@ -75,9 +75,7 @@ pub fn detach() -> Result<()> {
     detach::leave_fleet(&Postgres)?;
     home::give_up(shared);
     marker::keep()?;
-    while wait.for_history()?.is_unconfirmed {
-        wait.for_worker()?;
-    }
+    wait.for_confirmation()?;
     resync::run()?;
     wait.until_durable(shared.wal.wanted(), None)
 }

@@ -5,10 +5,12 @@ use super::sequences::{self, Sequence};
 use super::{adopt, bridge, defaults, generators, partitions, restart, schemas, stored};
 use crate::caller::citus;
 use crate::logic::columns::label::{self, Generator, SchemaLabel, SequenceLabel};
-use crate::logic::error::{Error, Result, literal};
+use crate::logic::draw::block::Steps;
+use crate::logic::error::{Error, Result};
 use crate::logic::fleet::record::Standing;
 use crate::pg::label::Object;
 use crate::pg::local::Local;
+use crate::pg::text::literal;
 use crate::pg::utility::{self, Change, Intent};
 use crate::pg::{lock, process, report, schema, sequence, spi};
 use std::cell::Cell;
@@ -136,6 +138,9 @@ fn adopt_new(sequence: &Sequence) -> Result<()> {
         return Ok(());
     }
     let (has_filled_rows, (generator, _)) = (sequence.state().1, schemas::choose(sequence, kind)?);
+    if generator.tag().is_some() {
+        generators::check_reachable()?;
+    }
     adopt::sequence(sequence, &generator, None)?;
     // A column that is added to a filled table is numbered from 1 on every shard.
     if has_filled_rows && generators::standing()? != Some(Standing::Alone) {
@@ -204,6 +209,9 @@ fn take_in(column: &Column, sequence: Option<Sequence>, generator: &Generator, c
 /// Smaller blocks slow down every user of the tag, so not everyone who creates a table may ask for them.
 fn fit(column: &Column, sequence: Option<Sequence>, tag: &str) -> Result<()> {
     let (room, increment) = (column.narrowest()?, sequence.as_ref().map_or(1, |sequence| sequence.options.increment));
+    if Steps::fitting(room, increment).is_some() {
+        generators::check_reachable()?;
+    }
     let Some(steps) = generators::misfit(tag, room, increment)? else { return Ok(()) };
     let owns_sequence = sequence.map(|sequence| adopted(sequence.oid)).transpose()?.flatten().is_some();
     let owns_columns = inventory::of_tag(tag)?.0.iter().all(|column| schema::is_owner(column.relation));

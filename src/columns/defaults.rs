@@ -8,19 +8,20 @@ use super::sequences::Sequence;
 use crate::caller::citus;
 use crate::logic::columns::label::Generator;
 use crate::logic::columns::shape::{Identity, Source};
-use crate::logic::error::{Error, Result, literal};
+use crate::logic::error::{Error, Result};
+use crate::pg::text::printed_literal;
 use crate::pg::{IS_17_OR_LATER, lock, spi};
 
 /// A call as PostgreSQL prints it, so that it can be found in a default.
 pub fn call(sequence: &Sequence, source: &Source) -> String {
-    let name = literal(&sequence.qualified);
+    let name = printed_literal(&sequence.qualified);
     let Source::Adopted { generator, identity, .. } = source else { return format!("nextval({name}::regclass)") };
     let function = match identity {
         None => "nextval",
         Some(Identity::ByDefault) => "identity_by_default",
         Some(Identity::Always) => "identity_always",
     };
-    format!("idgen.{function}({name}::regclass, {}::text)", generator.tag().map_or("NULL".into(), literal))
+    format!("idgen.{function}({name}::regclass, {}::text)", generator.tag().map_or("NULL".into(), printed_literal))
 }
 
 /// Has the column draw on the sequence as one that is adopted by `generator`.

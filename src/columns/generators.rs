@@ -1,16 +1,16 @@
 //! What columns ask of a generator, wherever its authority is.
 
-use super::inventory::Column;
+use super::inventory::{self, Column};
 use super::sequences::Sequence;
-use super::stored::Among;
+use super::stored::{self, Among};
 use crate::allocator::record;
 use crate::caller::route::{self, Way};
 use crate::caller::{requests, snowflakes};
 use crate::logic::columns::label::Generator;
 use crate::logic::draw::block::Steps;
 use crate::logic::draw::pick::Residue;
-use crate::logic::error::{Error, Result};
-use crate::logic::fleet::protocol::{Reply, Request};
+use crate::logic::error::{Error, INSUFFICIENT_PRIVILEGE, Result};
+use crate::logic::fleet::protocol::{Advance, Reply, Request};
 use crate::logic::fleet::record::Standing;
 use crate::logic::name::{self, Name};
 use crate::logic::time::{Millis, UnixTime};
@@ -84,8 +84,27 @@ pub fn pass(generator: &Generator, past: i64, lead: Millis, place: &str, epoch: 
     Err(Error::KeyAhead { place: place.into(), key: past, at, epoch: date })
 }
 
+/// For a `past` that this server's own tables or sequences have reached.
 pub fn advance(tag: &str, past: i64, may_revive: bool) -> Result<bool> {
-    requests::change(Request::Advance { tag: name(tag), past, may_revive })
+    requests::change(Request::Advance(Advance { tag: name(tag), past, stored: past, may_revive }))
+}
+
+/// For a `past` that a user has named. Only if that is out of a member's reach are its tables read.
+pub fn advance_by_hand(tag: &str, past: i64, may_revive: bool) -> Result<bool> {
+    let ask = |stored| requests::change(Request::Advance(Advance { tag: name(tag), past, stored, may_revive }));
+    match ask(0) {
+        Err(Error::Relayed(failure)) if failure.sqlstate == INSUFFICIENT_PRIVILEGE => {
+            let columns = inventory::of_tag(tag)?.0;
+            let (highest, _) = stored::highest_of(&columns, Among::Counted(past))?;
+            highest.map_or(Err(Error::Relayed(failure)), |(key, _)| ask(key))
+        }
+        answered => answered,
+    }
+}
+
+/// Fails at once on a member that has lost its allocator.
+pub fn check_reachable() -> Result<()> {
+    Wait::new(shared()?).for_connection()
 }
 
 /// Snowflake IDs stay an increment apart by being its multiples, which the layout must have room for.

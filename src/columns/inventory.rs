@@ -5,9 +5,10 @@
 use super::sequences;
 use crate::logic::columns::label::Generator;
 use crate::logic::columns::shape::{self, Coding, Identity, Source};
-use crate::logic::error::{Error, Result, literal};
+use crate::logic::error::{Error, Result};
 use crate::logic::time::CatalogVersion;
 use crate::pg::local::Local;
+use crate::pg::text::literal;
 use crate::pg::{cache, expr, spi};
 use std::cell::RefCell;
 use std::rc::Rc;

@@ -15,15 +15,13 @@ use crate::logic::fleet::store::Catalog;
 use crate::pg::{clock, process};
 use crate::settings;
 use crate::shared::memory::shared;
-use serde::Serialize;
 
-#[derive(Serialize)]
 pub struct Row {
-    relation: u32,
-    column_name: String,
-    generator: &'static str,
-    tag: Option<String>,
-    used: Option<f64>,
+    pub relation: u32,
+    pub column_name: String,
+    pub generator: &'static str,
+    pub tag: Option<String>,
+    pub used: Option<f64>,
 }
 
 pub fn rows() -> Result<Vec<Row>> {

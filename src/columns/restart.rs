@@ -20,7 +20,11 @@ use crate::pg::{report, xact};
 
 /// Has the next value be the first above `past`, or says why it will be higher.
 pub fn move_to(sequence: &Sequence, generator: &Generator, past: i64) -> Result<()> {
-    if generators::pass(generator, past, SHORT_LEAD, &sequence.place(), None)? {
+    let has_moved = match generator.tag() {
+        Some(tag) => generators::advance_by_hand(tag, past, false)?,
+        None => generators::pass(generator, past, SHORT_LEAD, &sequence.place(), None)?,
+    };
+    if has_moved {
         return Ok(());
     }
     let reason = match generator.tag() {

@@ -9,16 +9,13 @@ use crate::logic::columns::shape::Source;
 use crate::logic::draw::block::Steps;
 use crate::logic::error::{Error, Result};
 use crate::pg::report;
-use serde::Serialize;
 use std::collections::BTreeMap;
 
-#[derive(Serialize)]
 pub struct Raised {
-    relation: u32,
-    column_name: String,
-    #[serde(flatten)]
-    generator: Generator,
-    highest_key: Option<i64>,
+    pub relation: u32,
+    pub column_name: String,
+    pub generator: Generator,
+    pub highest_key: Option<i64>,
 }
 
 pub fn run() -> Result<Vec<Raised>> {

@@ -10,9 +10,10 @@ use super::{adopt, defaults, generators, locking};
 use crate::caller::requests;
 use crate::logic::columns::label::Generator;
 use crate::logic::columns::shape::Source;
-use crate::logic::error::{Error, Result, literal};
+use crate::logic::error::{Error, Result};
 use crate::logic::fleet::protocol::{Reply, Request};
 use crate::logic::time::Millis;
+use crate::pg::text::literal;
 use crate::pg::{spi, utility};
 
 /// `idgen_revert`. Returns the sequence that the column draws on now.

@@ -15,15 +15,13 @@ use serde::{Deserialize, Serialize};
 /// How long one sequence's locks are tried for, before it is left for another run.
 const PATIENCE: Millis = 5000;
 
-#[derive(Serialize)]
 pub struct Row {
-    relation: Option<u32>,
-    column_name: Option<String>,
-    sequence: Option<u32>,
-    #[serde(flatten)]
-    generator: Option<Generator>,
-    outcome: String,
-    detail: Option<String>,
+    pub relation: Option<u32>,
+    pub column_name: Option<String>,
+    pub sequence: Option<u32>,
+    pub generator: Option<Generator>,
+    pub outcome: String,
+    pub detail: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 //! Invariant: a sequence with idgen's label is exhausted at every commit. So a call that is not
 //! redirected to its generator raises an error, and never gives a value that the generator may give too.
 
+use crate::caller::visit;
 use crate::logic::columns::label::{self, SequenceLabel};
 use crate::logic::error::{Error, Result};
 use crate::logic::fleet::protocol::to_json;
@@ -106,6 +107,7 @@ impl Sequence {
 
     pub fn set_label(&self, label: Option<&SequenceLabel>) {
         pg::label::set(Object::Relation(self.oid), label.map(to_json).as_deref());
+        visit::request_survey();
     }
 }
 

@@ -114,8 +114,8 @@ pub enum Error {
     OtherFleet(&'static str),
     #[error("this database has drawn on a fleet, so node 0 is not its own")]
     LeftFleet,
-    #[error("a member may not move tag \"{}\" to {past}, which would use up most of it", shown(.tag))]
-    TooFar { tag: String, past: i64 },
+    #[error("a member may not {deed}")]
+    OutOfReach { deed: String, statement: String },
 
     #[error("no member has the name or id \"{0}\"")]
     UnknownMember(String),
@@ -200,6 +200,8 @@ pub struct Failure {
 }
 
 pub const OBJECT_IN_USE: &str = "55006";
+pub const INSUFFICIENT_PRIVILEGE: &str = "42501";
+pub const NOT_IN_PREREQUISITE_STATE: &str = "55000";
 const LOCK_NOT_AVAILABLE: &str = "55P03";
 pub const QUERY_CANCELED: &str = "57014";
 
@@ -207,6 +209,10 @@ impl Failure {
     /// The request met a lock, so it did nothing, and may well succeed in a moment.
     pub fn is_lock_timeout(&self) -> bool {
         self.sqlstate == LOCK_NOT_AVAILABLE
+    }
+
+    pub fn can_pass(&self) -> bool {
+        self.sqlstate == "53000"
     }
 
     pub fn is_undefined(&self) -> bool {
@@ -232,6 +238,9 @@ impl Error {
     pub const LISTENING: Error = Error::Starting("the allocator has just started, and is taking its members' reports");
     pub const GATHERING: Error =
         Error::Starting("the allocator is taking over the tags of the other databases on its server");
+    pub const JOINING: Error =
+        Error::Starting("this database is waiting for a transaction that adds tags or keys, to join its fleet");
+    pub const RESERVED: Error = Error::Starting("the allocator's node number is still reserved for a member");
     pub const RESTRAINED: Error =
         Error::Starting("this server has just restarted, and a standby could still take over from its stop");
 
@@ -243,6 +252,26 @@ impl Error {
     /// Quotes only the start of the input, which may be huge.
     pub fn malformed(kind: &'static str, text: &str, problem: impl Into<String>) -> Error {
         Error::Malformed { kind, text: text.chars().take(64).collect(), problem: problem.into() }
+    }
+
+    pub fn advance_out_of_reach(counter: &str, past: i64) -> Error {
+        let deed = format!("move tag \"{}\" to {past}, which would use up too much of it", shown(counter));
+        Error::OutOfReach { deed, statement: advance(counter, past) }
+    }
+
+    pub fn drop_out_of_reach(tag: &str) -> Error {
+        let deed = format!("drop tag \"{tag}\", which a column on another server draws on");
+        Error::OutOfReach { deed, statement: format!("SELECT segment_drop({});", literal(tag)) }
+    }
+
+    pub fn steps_out_of_reach(tag: &str, step: i64, max_step: i64) -> Error {
+        let deed = format!("give such blocks to tag \"{tag}\", which a column on another server draws on");
+        Error::OutOfReach { deed, statement: format!("SELECT segment_alter({}, {step}, {max_step});", literal(tag)) }
+    }
+
+    /// It says something of the server, and not of the call's arguments.
+    pub fn is_refusal(&self) -> bool {
+        ["53", "55", "57P", "2200H"].iter().any(|class| self.sqlstate().starts_with(class))
     }
 
     /// Nothing was done, and the cause can end by itself, so a caller waits before it gives up.
@@ -273,7 +302,7 @@ impl Error {
             NeedsUpdate | Rewritten(_) | BaseBackup | OtherFleet(_) | LeftFleet | NotMember => "55000",
             NoCopy(_) | StillMember | Subscriber(_) => "55000",
             NotAllocator(_) => "57P03",
-            TooFar { .. } => "42501",
+            OutOfReach { .. } => INSUFFICIENT_PRIVILEGE,
             Protocol { .. } => "0A000",
             NodeHeld { .. } => OBJECT_IN_USE,
             UnknownGenerator(_) | NeedlessTag(_) => "22023",
@@ -308,6 +337,8 @@ impl Error {
             Rewritten(_) => "Commit first.".into(),
             BaseBackup => "If the source still runs, set idgen.allocator to the connection string of its database, and reload. If this is a restore and the source is gone for good, run SELECT idgen.recover();".into(),
             Recovering(missing) => format!("It goes on by itself once each is running, points at it, and has changed fleets if need be. The view idgen.members lists them. If {0} and any earlier allocator are gone for good, run SELECT idgen.retire({1}); at the allocator.", missing[0], literal(&missing[0])),
+            Starting(_) if *self == Error::RESERVED => "That member gives it up if it is running; idgen.nodes names it. Otherwise set another idgen.node_id.".into(),
+            Starting(_) if *self == Error::JOINING => "End that transaction.".into(),
             Starting(_) if *self != Error::GATHERING => "This takes a few seconds.".into(),
             Starting(_) => "This takes a few seconds. If it lasts, the allocator's log names any database that holds it up, and it needs two free max_worker_processes.".into(),
             AtCeiling(_) => "Start a member; a newcomer counts only once an older one has met it. If the members have moved to another allocator, set idgen.allocator to that one here too. Name any that is gone for good to idgen.retire(); the view idgen.members lists them.".into(),
@@ -320,7 +351,7 @@ impl Error {
             Subscriber(name) => format!("Set idgen.node_id to a number that the publisher does not use. Or, once the publisher has stopped and its last row is here, run ALTER SUBSCRIPTION {name} DISABLE;"),
             NotMember => "Set idgen.allocator to the new allocator's connection string first.".into(),
             NotAllocator(Elsewhere::Database(name)) => format!("Set dbname in idgen.allocator to {}.", literal(name)),
-            TooFar { tag, past } => format!("If that is meant, run {} at the allocator.", advance(tag, past)),
+            OutOfReach { statement, .. } => format!("If that is meant, run {statement} at the allocator."),
             TooMany { tag, max_step, .. } => format!("Ask for fewer, or run SELECT segment_alter({}, max_step => {max_step});", literal(tag)),
             TooManyShards { shards, .. } => match shards.next_power_of_two().ilog2() {
                 bits @ ..=22 => format!("Before the first snowflake ID is issued, set idgen.sequence_bits = {bits} and idgen.node_bits = {}, and restart. Otherwise use a segment.", 22 - bits),
@@ -395,7 +426,8 @@ fn advance(counter: &str, past: impl std::fmt::Display) -> String {
     }
 }
 
-/// Text as an SQL literal, as PostgreSQL prints one.
-pub fn literal(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
+/// For a hint, which any session must be able to run, whatever its `standard_conforming_strings`.
+fn literal(text: &str) -> String {
+    let prefix = if text.contains('\\') { "E" } else { "" };
+    format!("{prefix}'{}'", text.replace('\'', "''").replace('\\', "\\\\"))
 }

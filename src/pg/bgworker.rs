@@ -110,9 +110,12 @@ extern "C-unwind" fn idgen_database_worker(task: pg_sys::Datum) {
     }
     let ids: Vec<u32> = BackgroundWorker::get_extra().split(' ').filter_map(|id| id.parse().ok()).collect();
     connect(ids[0], ids[1]);
-    for (name, value) in
-        [(c"lock_timeout", c"1s"), (c"default_transaction_read_only", c"off"), (c"session_replication_role", c"origin")]
-    {
+    for (name, value) in [
+        (c"jit", c"off"),
+        (c"lock_timeout", c"1s"),
+        (c"default_transaction_read_only", c"off"),
+        (c"session_replication_role", c"origin"),
+    ] {
         guc::set_for_process(name, value);
     }
     // SAFETY: the datum is the function pointer from `start`.

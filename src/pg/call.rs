@@ -3,7 +3,7 @@
 
 use super::text;
 use pgrx::{pg_sys, varlena};
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 
 /// Exports each `$function`, a `fn(Call) -> Result<Datum>`, under the same two symbols as `#[pg_extern]`.
 macro_rules! row_function {
@@ -138,34 +138,6 @@ impl Call {
             // Nothing in it is stored out of line, which is all that HeapTupleGetDatum would see to.
             (*tuple).t_data.into()
         }
-    }
-
-    /// The result of a function that returns a table. Each column is the field of its name, as text.
-    pub fn rows(&self, rows: &[impl serde::Serialize]) -> pg_sys::Datum {
-        // SAFETY: PostgreSQL sets up the store and its descriptor, and each row has a C string or null for each column.
-        unsafe {
-            pg_sys::InitMaterializedSRF(self.0, 0);
-            let result = &*(*self.0).resultinfo.cast::<pg_sys::ReturnSetInfo>();
-            let (columns, inputs) = (
-                pgrx::PgTupleDesc::from_pg_unchecked(result.setDesc),
-                pg_sys::TupleDescGetAttInMetadata(result.setDesc),
-            );
-            for row in rows.iter().map(|row| serde_json::json!(row)) {
-                let cell = |column: &pg_sys::FormData_pg_attribute| {
-                    let value = row.get(column.name()).filter(|value| !value.is_null())?;
-                    CString::new(text::encode(&value.as_str().map_or_else(|| value.to_string(), String::from))).ok()
-                };
-                let cells: Vec<_> = columns.iter().map(cell).collect();
-                let mut pointers: Vec<_> = cells
-                    .iter()
-                    .map(|cell| cell.as_deref().map_or(std::ptr::null_mut(), |cell| cell.as_ptr().cast_mut()))
-                    .collect();
-                let tuple = pg_sys::BuildTupleFromCStrings(inputs, pointers.as_mut_ptr());
-                pg_sys::tuplestore_puttuple(result.setResult, tuple);
-                pg_sys::heap_freetuple(tuple);
-            }
-        }
-        pg_sys::Datum::null()
     }
 
     pub fn null(&self) -> pg_sys::Datum {

@@ -3,6 +3,7 @@
 //! pgrx turns an error in any `pg_sys` call into a panic, so destructors run as it passes.
 #![allow(unsafe_code)]
 
+mod author;
 pub mod bgworker;
 pub mod cache;
 pub mod call;

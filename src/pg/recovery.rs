@@ -110,3 +110,9 @@ fn ancestry(timeline: u32) -> Vec<u32> {
         PgList::<TimeLineHistoryEntry>::from_pg(history).iter_ptr().map(|entry| (*entry).tli).collect()
     }
 }
+
+/// When the WAL that was last replayed arrived, by this server's clock. It may be earlier than that.
+pub fn last_arrival() -> UnixTime {
+    // SAFETY: reads shared state under its lock.
+    clock::from_timestamptz(unsafe { pg_sys::GetCurrentChunkReplayStartTime() })
+}

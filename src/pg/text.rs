@@ -2,6 +2,7 @@
 
 use crate::logic::error::{Error, Result};
 use crate::logic::name::{self, Name};
+use pgrx::callconv::{BoxRet, FcInfo};
 use pgrx::pg_sys;
 use std::ffi::{CStr, c_char, c_int};
 
@@ -87,4 +88,70 @@ fn convert(bytes: &[u8], conversion: unsafe fn(*const c_char, c_int, c_int) -> *
 pub fn ascii(bytes: &[u8]) -> Option<&str> {
     // SAFETY: ASCII is UTF-8.
     bytes.is_ascii().then(|| unsafe { str::from_utf8_unchecked(bytes) })
+}
+
+/// As an SQL literal.
+pub fn literal(text: &str) -> String {
+    let text = std::ffi::CString::new(encode(text)).expect("text holds no NUL");
+    // SAFETY: takes a C string, and returns one.
+    decode(unsafe { std::ffi::CStr::from_ptr(pg_sys::quote_literal_cstr(text.as_ptr())) }.to_bytes())
+}
+
+/// The literal as it stands in what `pg_get_expr` prints, under this session's settings.
+pub fn printed_literal(text: &str) -> String {
+    let text = std::ffi::CString::new(encode(text)).expect("text holds no NUL");
+    // SAFETY: a constant of no known type holds a C string, and is printed with no cast.
+    let printed = unsafe {
+        let constant =
+            pg_sys::makeConst(pg_sys::UNKNOWNOID, -1, pg_sys::InvalidOid, -2, text.as_ptr().into(), false, false);
+        std::ffi::CStr::from_ptr(pg_sys::deparse_expression(constant.cast(), std::ptr::null_mut(), false, false))
+    };
+    decode(printed.to_bytes())
+}
+
+/// A result in the database's encoding. pgrx's own strings are always UTF-8.
+pub struct Text(pub String);
+
+/// The same for a column of the type `name`.
+pub struct Identifier(pub String);
+
+pgrx::impl_sql_translatable!(Text, "text");
+pgrx::impl_sql_translatable!(Identifier, "name");
+
+impl pgrx::IntoDatum for Text {
+    fn into_datum(self) -> Option<pg_sys::Datum> {
+        encode(&self.0).into_datum()
+    }
+
+    fn type_oid() -> pg_sys::Oid {
+        pg_sys::TEXTOID
+    }
+}
+
+impl pgrx::IntoDatum for Identifier {
+    fn into_datum(self) -> Option<pg_sys::Datum> {
+        let name = std::ffi::CString::new(encode(&self.0)).ok()?;
+        // SAFETY: `namein` takes a C string.
+        unsafe { pgrx::direct_function_call_as_datum(pg_sys::namein, &[Some(name.as_ptr().into())]) }
+    }
+
+    fn type_oid() -> pg_sys::Oid {
+        pg_sys::NAMEOID
+    }
+}
+
+// SAFETY: it returns a datum of the type that it names.
+unsafe impl BoxRet for Text {
+    unsafe fn box_into<'call>(self, call: &mut FcInfo<'call>) -> pgrx::datum::Datum<'call> {
+        // SAFETY: as above.
+        unsafe { call.return_raw_datum(pgrx::IntoDatum::into_datum(self).expect("not null")) }
+    }
+}
+
+// SAFETY: it returns a datum of the type that it names.
+unsafe impl BoxRet for Identifier {
+    unsafe fn box_into<'call>(self, call: &mut FcInfo<'call>) -> pgrx::datum::Datum<'call> {
+        // SAFETY: as above.
+        unsafe { call.return_raw_datum(pgrx::IntoDatum::into_datum(self).expect("not null")) }
+    }
 }

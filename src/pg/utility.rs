@@ -45,6 +45,8 @@ pub struct Hooks {
     pub before: fn(Intent) -> Result<Option<u32>>,
     /// For each permanent relation, with the first of its changes in their order.
     pub after: fn(u32, Change) -> Result<()>,
+    /// For a statement that may have given a permanent column a default, or taken one away.
+    pub changed: fn(),
     /// After a statement that makes or alters a subscription, and whether it turns one on or off.
     pub subscribed: fn(bool) -> Result<()>,
     /// Just before the commit of a transaction that drops idgen.
@@ -142,11 +144,15 @@ unsafe extern "C-unwind" fn process_utility(
             ),
             _ => None,
         };
+        let is_change = matches!((*statement).type_, T_AlterTableStmt | T_AlterDomainStmt | T_SecLabelStmt);
         let plan = planner::redirect_arguments(plan);
         let next = installed().next_utility.unwrap_or(standard_ProcessUtility);
         next(plan, text, is_read_only, context, parameters, environment, receiver, completion);
         if is_watched && TOUCHED.borrow().len() > outer_count {
             after(outer_count);
+        }
+        if is_change {
+            changed();
         }
         if let Some(is_enabling) = subscribing {
             subscribed(is_enabling);
@@ -316,9 +322,15 @@ extern "C-unwind" fn after(outer_count: usize) {
                 && pg_sys::get_rel_persistence(relation.into()) as u8 != pg_sys::RELPERSISTENCE_TEMP
         };
         if is_permanent {
+            changed();
             report::or_raise(muted(|| (installed().hooks.after)(relation, change)));
         }
     }
+}
+
+#[pg_guard]
+extern "C-unwind" fn changed() {
+    (installed().hooks.changed)();
 }
 
 #[pg_guard]
@@ -361,12 +373,20 @@ unsafe extern "C-unwind" fn object_accessed(
             });
         }
     }
+    #[pg_guard]
+    extern "C-unwind" fn relation_dropped(relation: Oid) {
+        // SAFETY: a catalog lookup in a transaction, of a relation that is still there.
+        if unsafe { pg_sys::get_rel_persistence(relation) } as u8 != pg_sys::RELPERSISTENCE_TEMP {
+            changed();
+        }
+    }
     if let Some(next) = installed().next_access {
         // SAFETY: passes the call on.
         unsafe { next(access, class, object, part, argument) };
     }
     let change = match (access, class) {
         (ObjectAccessType::OAT_DROP, pg_sys::ExtensionRelationId) => return extension_dropped(object),
+        (ObjectAccessType::OAT_DROP, pg_sys::RelationRelationId) => return relation_dropped(object),
         _ if IS_MUTED.get() => return,
         (ObjectAccessType::OAT_POST_CREATE, pg_sys::RelationRelationId) if part == 0 => Change::Created,
         (ObjectAccessType::OAT_POST_CREATE, pg_sys::RelationRelationId) => Change::ColumnAdded,

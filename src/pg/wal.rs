@@ -87,18 +87,28 @@ fn running_version() -> u32 {
 
 /// Whether any physical standby is streaming.
 pub fn has_standbys() -> bool {
+    use pg_sys::WalSndState::{WALSNDSTATE_CATCHUP, WALSNDSTATE_STREAMING};
+    has_sender(|state| [WALSNDSTATE_CATCHUP, WALSNDSTATE_STREAMING].contains(&state))
+}
+
+/// Whether WAL leaves this server in any way that a standby could come of.
+pub fn may_have_standbys() -> bool {
+    // SAFETY: reads a setting.
+    let is_archived = unsafe { pg_sys::XLogArchiveMode } != pg_sys::ArchiveMode::ARCHIVE_MODE_OFF as i32;
+    is_archived || has_sender(|_| true)
+}
+
+fn has_sender(is_chosen: impl Fn(pg_sys::WalSndState::Type) -> bool) -> bool {
     // SAFETY: the array has `max_wal_senders` entries. Their fields are aligned words, and a
     // reading that is out of date only delays the answer.
     unsafe {
         let mut senders = (0..pg_sys::max_wal_senders as usize).map(|i| (*pg_sys::WalSndCtl).walsnds.as_ptr().add(i));
-        let is_streaming = |sender: &*const pg_sys::WalSnd| {
+        let is_physical = |sender: &*const pg_sys::WalSnd| {
             let state = (&raw const (**sender).state).read_volatile();
             // A logical sender is connected to a database.
             let process = pg_sys::BackendPidGetProc((&raw const (**sender).pid).read_volatile());
-            process.as_ref().is_some_and(|process| process.databaseId == pg_sys::Oid::INVALID)
-                && [pg_sys::WalSndState::WALSNDSTATE_CATCHUP, pg_sys::WalSndState::WALSNDSTATE_STREAMING]
-                    .contains(&state)
+            process.as_ref().is_some_and(|process| process.databaseId == pg_sys::Oid::INVALID) && is_chosen(state)
         };
-        senders.any(|sender| is_streaming(&sender))
+        senders.any(|sender| is_physical(&sender))
     }
 }

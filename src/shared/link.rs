@@ -5,11 +5,14 @@ use crate::logic::error::Failure;
 use crate::logic::fleet::lease::Lease;
 use crate::logic::fleet::member::Membership;
 use crate::logic::name::clip;
-use crate::logic::time::{Monotonic, UnixTime};
+use crate::logic::time::{Millis, Monotonic, UnixTime};
 use crate::pg::clock;
 use crate::pg::shmem::{Arena, Locked};
 use arrayvec::ArrayString;
 use uuid::Uuid;
+
+/// An error that did not end the connection is shown for this long.
+const ERROR_SHOWN_FOR: Millis = 5000;
 
 /// A `Failure` in memory of a fixed size.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,6 +46,8 @@ pub struct LinkStatus {
     pub last_error: Option<(ArrayString<1024>, UnixTime)>,
     /// Why the allocator grants nothing.
     pub waiting: Option<StoredFailure>,
+    /// Since when it has been out of reach, or has granted nothing.
+    pub away_since: Option<Monotonic>,
     /// Why it gives this server no lease, and since when.
     pub lease_refusal: Option<(StoredFailure, Monotonic)>,
 }
@@ -53,17 +58,32 @@ struct Holding {
     pin: Option<u32>,
     holder: Uuid,
     lease: Option<Lease>,
+    /// What the generator was last granted, which may be the lease's reserve.
+    granted: Option<Lease>,
+}
+
+/// How long this member could go on alone.
+#[derive(Clone, Copy, Default)]
+pub struct Reserves {
+    pub tags_last: Option<Millis>,
+    pub lease_until: Option<UnixTime>,
 }
 
 pub struct Link {
     holding: Locked<Option<Holding>>,
     state: Locked<(LinkStatus, Membership)>,
+    reserves: Locked<Reserves>,
     signals: &'static Signals,
 }
 
 impl Link {
     pub(super) fn new(arena: &mut Arena, signals: &'static Signals) -> Link {
-        Link { holding: arena.locked(None), state: arena.locked(Default::default()), signals }
+        Link {
+            holding: arena.locked(None),
+            state: arena.locked(Default::default()),
+            reserves: arena.locked(Reserves::default()),
+            signals,
+        }
     }
 
     pub fn status(&self) -> LinkStatus {
@@ -84,20 +104,34 @@ impl Link {
         self.change(|status| *status = LinkStatus { label: clip(label), ..LinkStatus::default() });
     }
 
-    /// Says whether the connection is new.
-    pub fn note_welcome(&self, waiting: Option<&Failure>) -> bool {
-        let (now, waiting) = (clock::wall(), waiting.map(StoredFailure::new));
+    /// Returns the status before.
+    pub fn note_welcome(&self, waiting: Option<&Failure>) -> LinkStatus {
+        let (now, monotonic, waiting) = (clock::wall(), clock::monotonic(), waiting.map(StoredFailure::new));
         self.state.with(|(status, _)| {
-            (status.last_reply_at, status.waiting) = (Some(now), waiting);
-            !std::mem::replace(&mut status.is_connected, true)
+            let before = *status;
+            let since = status.away_since.filter(|_| status.is_connected).unwrap_or(monotonic);
+            status.last_error.take_if(|&mut (_, at)| !before.is_connected || (now - at).abs() > ERROR_SHOWN_FOR);
+            (status.last_reply_at, status.waiting, status.is_connected) = (Some(now), waiting, true);
+            status.away_since = waiting.map(|_| since);
+            before
         })
+    }
+
+    pub fn reserves(&self) -> Reserves {
+        self.reserves.with(|reserves| *reserves)
+    }
+
+    pub fn note_reserves(&self, change: impl FnOnce(&mut Reserves)) {
+        self.reserves.with(change);
     }
 
     /// Says whether it is news, so that an outage need not flood the log.
     pub fn note_error(&self, cause: &str, is_connected: bool) -> bool {
-        let (now, error) = (clock::wall(), clip(cause));
+        let (now, monotonic, error) = (clock::wall(), clock::monotonic(), clip(cause));
         let (before, was_connected) = self.change(|status| {
-            status.waiting = status.waiting.filter(|_| is_connected);
+            if !is_connected {
+                (status.waiting, status.away_since) = (None, status.away_since.or(Some(monotonic)));
+            }
             (status.last_error.replace((error, now)), std::mem::replace(&mut status.is_connected, is_connected))
         });
         let letters = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "");
@@ -108,22 +142,28 @@ impl Link {
     pub fn holding(&self, pin: Option<u32>, fresh: Uuid) -> (Uuid, Option<Lease>) {
         self.holding.with(|holding| {
             holding.take_if(|holding| holding.pin != pin);
-            let Holding { holder, lease, .. } = *holding.get_or_insert(Holding { pin, holder: fresh, lease: None });
+            let Holding { holder, lease, .. } =
+                *holding.get_or_insert(Holding { pin, holder: fresh, lease: None, granted: None });
             (holder, lease)
         })
     }
 
-    pub fn lease(&self) -> Option<Lease> {
-        self.holding.with(|holding| holding.as_ref()?.lease)
+    pub fn granted(&self) -> Option<Lease> {
+        self.holding.with(|holding| holding.as_ref()?.granted)
     }
 
     pub fn note_lease(&self, lease: Option<Lease>) {
-        self.holding.with(|holding| holding.iter_mut().for_each(|holding| holding.lease = lease));
+        self.holding
+            .with(|holding| holding.iter_mut().for_each(|holding| (holding.lease, holding.granted) = (lease, lease)));
         self.change(|status| status.lease_refusal = None);
     }
 
+    pub fn note_reserved_lease(&self, lease: Lease) {
+        self.holding.with(|holding| holding.iter_mut().for_each(|holding| holding.granted = Some(lease)));
+    }
+
     pub fn stop_holding(&self) -> Option<Lease> {
-        self.holding.with(|holding| holding.take()?.lease)
+        self.holding.with(|holding| holding.take()?.granted)
     }
 
     pub fn note_lease_refusal(&self, refusal: &Failure) {

@@ -20,15 +20,15 @@ pub struct News {
     names: Locked<(&'static mut [Name], u64)>,
     writes: AtomicU64,
     urgent: AtomicU64,
-    silent_at: AtomicI64,
+    greeted_at: AtomicI64,
     wanted_until: AtomicI64,
 }
 
 impl News {
     pub(super) fn new(arena: &mut Arena) -> News {
-        let (names, (writes, urgent, silent_at, wanted_until)) =
+        let (names, (writes, urgent, greeted_at, wanted_until)) =
             (arena.slice((0..KEPT).map(|_| Name::new())), Default::default());
-        News { names: arena.locked((names, 0)), writes, urgent, silent_at, wanted_until }
+        News { names: arena.locked((names, 0)), writes, urgent, greeted_at, wanted_until }
     }
 
     pub fn add(&self, name: Name) {
@@ -84,10 +84,15 @@ impl News {
     }
 
     pub fn note_greeting(&self) {
-        self.silent_at.store((clock::monotonic() + SILENCE).0, SeqCst);
+        self.greeted_at.store(clock::monotonic().0, SeqCst);
     }
 
     pub fn are_members_silent(&self) -> bool {
-        clock::monotonic() > Monotonic(self.silent_at.load(SeqCst))
+        self.silence() > SILENCE
+    }
+
+    /// Since a member last greeted.
+    pub fn silence(&self) -> Millis {
+        clock::monotonic() - Monotonic(self.greeted_at.load(SeqCst))
     }
 }

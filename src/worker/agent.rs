@@ -79,8 +79,12 @@ fn run() {
     let mut driver = Driver::new(shared, conninfo, mode, is_standby);
     loop {
         // Callers go by the worker's reading of the settings, so the agent must not lag behind that.
+        let reserve = settings::reserve();
         if !bgworker::reload() && Mode::configured() != shared.server.configured_mode() {
             bgworker::reload_now();
+        }
+        if settings::reserve() > reserve {
+            shared.chores.request_sweep();
         }
         match settings::allocator() {
             AllocatorSetting::Remote(conninfo) if settings::pin() == mode.pin && !bgworker::is_stopping() => {

@@ -5,6 +5,7 @@ use super::folder;
 use super::mark::MarkWriter;
 use super::past::Past;
 use super::relay::Relay;
+pub use super::sweep::Errands;
 use super::sweep::Sweep;
 use crate::logic::time::{Millis, Monotonic};
 use crate::pg::recovery::{self, AtStart};
@@ -17,15 +18,17 @@ use std::sync::OnceLock;
 
 /// Callers wake the worker when they need something, so this only bounds how late it notices the rest.
 const IDLE: Millis = 1000;
-/// On a standby and just after a restart, it watches replay or the standbys.
+/// A member's agent has the heartbeat, and no standby of its own matters to a grant.
+const MEMBERS_IDLE: Millis = 10_000;
+/// While the server starts, and just after a restart.
 const WATCHING: Millis = 100;
 
 /// From the postmaster: what the data folder looked like, and what a visitor does.
-static SETUP: OnceLock<(AtStart, fn())> = OnceLock::new();
+static SETUP: OnceLock<(AtStart, Errands)> = OnceLock::new();
 
 /// While preloading.
-pub fn register(visit: fn()) {
-    SETUP.get_or_init(|| (recovery::at_start(), visit));
+pub fn register(errands: Errands) {
+    SETUP.get_or_init(|| (recovery::at_start(), errands));
     bgworker::register(run);
 }
 
@@ -43,13 +46,13 @@ struct Worker {
 
 fn run() {
     let shared = memory::attached().expect("the worker exists only with shared memory");
-    let (at_start, visit) = *SETUP.get().expect("set at registration");
+    let (at_start, errands) = *SETUP.get().expect("set at registration");
     process::at_exit(|| memory::if_attached(|shared| shared.signals.worker().vacate()));
     shared.signals.worker().claim();
     if !shared.signals.agent().is_claimed() {
         shared.requests.lose_all(&shared.link.status().label);
     }
-    let (past, sweep, relay) = (Past::new(shared, at_start), Sweep::new(shared, visit), Relay::default());
+    let (past, sweep, relay) = (Past::new(shared, at_start), Sweep::new(shared, errands), Relay::default());
     let mut worker = Worker {
         shared,
         past,
@@ -77,19 +80,27 @@ impl Worker {
         }
         let history =
             self.past.work(|history| self.writer.iter().for_each(|writer| _ = writer.skip_lost(history, false)));
+        let mut chore = None;
         if let Some(history) = history {
             if self.writer.is_none() {
                 self.writer = settings::layout().ok().map(|layout| MarkWriter::resume(self.shared, layout, history));
             }
-            self.sweep.work();
+            chore = self.sweep.work();
         }
         if let Some(writer) = &mut self.writer {
             writer.follow_grant();
             writer.move_mark();
         }
-        let watch = if history.is_none() || self.past.is_restrained() { WATCHING } else { IDLE };
-        let pause = self.flush().min(watch).min(self.relay.work(self.shared).unwrap_or(IDLE));
-        let pause = pause.min(self.agent.work(self.shared).unwrap_or(IDLE));
+        let is_warm = self.writer.as_ref().is_some_and(MarkWriter::is_warm);
+        let idle = match history {
+            None if self.past.is_standby() => IDLE,
+            None => WATCHING,
+            Some(_) if self.past.is_restrained() => WATCHING,
+            Some(_) if self.shared.server.mode().role == Role::Member && !is_warm => MEMBERS_IDLE,
+            Some(_) => IDLE,
+        };
+        let reasons = [self.flush(), chore, self.relay.work(self.shared), self.agent.work(self.shared)];
+        let pause = reasons.into_iter().flatten().fold(idle, Millis::min);
         if let Some(writer) = &mut self.writer {
             writer.confirm_mark();
         }
@@ -97,14 +108,14 @@ impl Worker {
     }
 
     /// Returns how soon to look again: nothing wakes us when a standby confirms.
-    fn flush(&mut self) -> Millis {
+    fn flush(&mut self) -> Option<Millis> {
         let (wal, now) = (&self.shared.wal, clock::monotonic());
         let before = wal.durable();
         let is_durable = wal.flush(wal.wanted());
         if is_durable || wal.durable() > before {
             self.caught_up_at = now;
         }
-        if is_durable { IDLE } else { ((now - self.caught_up_at) / 50).clamp(1, 50) }
+        (!is_durable).then(|| ((now - self.caught_up_at) / 50).clamp(1, 50))
     }
 
     fn follow_mode(&mut self) {

@@ -85,7 +85,7 @@ impl MarkWriter {
             return;
         }
         let is_asked = self.shared.snowflakes.take_mark_request();
-        let warm = Some(clock::wall()).filter(|&now| self.keeper.mark.0 > 0 && self.last_use.is_warm(now, monotonic));
+        let warm = self.is_warm().then(clock::wall);
         // The time that callers want to issue at.
         let now = if is_asked { Some(self.shared.snowflakes.last_clock()) } else { warm };
         // A clock that leaps past the time field must not drag the mark along.
@@ -96,6 +96,11 @@ impl MarkWriter {
                 .inspect(|&position| self.shared.wal.want(position))
                 .map(|position| (target, position));
         }
+    }
+
+    /// Whether the mark has to be kept ahead with nobody asking.
+    pub fn is_warm(&self) -> bool {
+        self.keeper.mark.0 > 0 && self.last_use.is_warm(clock::wall(), clock::monotonic())
     }
 
     pub fn confirm_mark(&mut self) {

@@ -6,18 +6,23 @@ use super::folder;
 use super::link::{Event, Link};
 use crate::allocator::old_memory;
 use crate::allocator::store::Postgres;
-use crate::logic::draw::slot::Source;
+use crate::logic::draw::slot::{SlotKey, Source};
 use crate::logic::error::{Error, Failure, Result};
+use crate::logic::fleet::lease::Lease;
 use crate::logic::fleet::member::{Effect, HEARTBEAT, Member, Membership, Situation};
 use crate::logic::fleet::protocol::{Letter, Reply};
+use crate::logic::name::clip;
 use crate::logic::time::{Millis, Monotonic};
 use crate::pg::{bgworker, clock, database, process, wal, xact};
 use crate::settings;
 use crate::shared::memory::Shared;
 use crate::shared::mode::{Mode, Role};
 use crate::shared::requests::Caller;
+use crate::shared::wait::Wait;
 use std::ffi::CString;
 
+/// `DROP DATABASE` waits five seconds for the agent to step aside.
+const LONGEST_SLEEP: Millis = 2 * HEARTBEAT;
 const RELEASE_TIMEOUT: Millis = 2000;
 /// How often to look at what cannot wake the agent: a thread, a standby, or the generator.
 const POLL: Millis = 2;
@@ -32,6 +37,9 @@ pub struct Driver {
     farewell: Farewell,
     is_loaded: bool,
     looked_at: Monotonic,
+    is_alone: bool,
+    /// When to work out again how long the reserves last.
+    measure_at: Monotonic,
 }
 
 impl Driver {
@@ -47,7 +55,19 @@ impl Driver {
             shared.wal.want(wal::write_noop());
         }
         let (farewell, looked_at) = (Farewell::new(), Monotonic::default());
-        Driver { shared, home, pin: mode.pin, is_standby, member, link, farewell, is_loaded: false, looked_at }
+        Driver {
+            shared,
+            home,
+            pin: mode.pin,
+            is_standby,
+            member,
+            link,
+            farewell,
+            is_loaded: false,
+            looked_at,
+            is_alone: false,
+            measure_at: looked_at,
+        }
     }
 
     /// Keeps the lease and the blocks, which stay good if the same fleet is at the new address.
@@ -85,14 +105,20 @@ impl Driver {
             }
         }
         self.publish();
+        if let Err(failure) = self.go_alone().and_then(|()| self.measure_reserves()) {
+            self.fail(&failure);
+        }
         self.farewell.work(clock::monotonic(), self.shared.link.status().waiting.is_some());
     }
 
     pub fn wait(&self) {
         let until = if self.link.is_idle() { self.member.wake_at() } else { self.link.wake_at() };
-        let pause =
-            if self.link.is_connecting() || self.farewell.is_underway() { POLL } else { until - clock::monotonic() };
-        process::wait_for_work(pause.clamp(0, HEARTBEAT), self.link.socket());
+        let now = clock::monotonic();
+        let pause = match self.link.is_connecting() || self.farewell.is_underway() {
+            true => POLL.max(self.link.waited(now) / 10),
+            false => until - now,
+        };
+        process::wait_for_work(pause.clamp(0, LONGEST_SLEEP), self.link.socket());
     }
 
     /// Hands back the rest of the lease, once the generator is closed. If the allocator is away, the
@@ -104,12 +130,15 @@ impl Driver {
         let mut is_sent = false;
         while let Some(lease) = lease
             && self.link.socket().is_some()
+            && !self.is_alone
             && clock::monotonic() < deadline
             && !(is_sent && self.link.is_idle())
         {
             let is_closed = snowflakes.lease().is_none_or(|open| !open.is_same(lease));
             if let Some((_, reached)) = self.situation().generator.filter(|_| is_closed && self.link.is_idle()) {
-                self.link.send(&[self.member.release(reached)], clock::monotonic());
+                let (home, will_be_back) = (self.home, bgworker::is_stopping());
+                let Ok(release) = self.durably(|member, _| member.release(home, reached, will_be_back)) else { break };
+                self.link.send(&[release], clock::monotonic());
                 is_sent = true;
             }
             process::wait_for_work(POLL, self.link.socket());
@@ -145,29 +174,55 @@ impl Driver {
         if !self.is_loaded && home.is_some() && !self.is_standby {
             self.import()?;
         }
-        // They are the relay's while the server is its own allocator, and another address's after a reload.
-        let is_carrier = || shared.server.mode() == Mode::configured();
         let batch = self.durably(|member, is_idle| {
             home.map(|home| member.load(home, at.is_standby)).transpose()?;
-            for (caller, request) in if is_carrier() { shared.requests.posted() } else { Vec::new() } {
+            for (caller, request) in if is_carrier(shared) { shared.requests.posted() } else { Vec::new() } {
                 if let Some(reply) = member.answer(home, &request, &mut effects)? {
                     effects.push(Effect::Answer(caller, reply));
                 }
             }
-            let due = || if is_carrier() { shared.requests.take_due() } else { Vec::new() };
+            let due = || if is_carrier(shared) { shared.requests.take_due() } else { Vec::new() };
             if effects.is_empty() && is_idle {
-                member.next_batch(home, &at, due)
+                member.next_batch(home, &at, due, &mut effects)
             } else {
                 member.save_seat(home).map(|()| Vec::new())
             }
         })?;
         self.is_loaded = true;
-        if !effects.is_empty() {
+        if effects.iter().any(|effect| matches!(effect, Effect::Answer(..))) {
             self.publish();
             shared.signals.agent().set();
         }
         effects.into_iter().for_each(|effect| self.apply(effect));
         Ok(batch)
+    }
+
+    /// Serves callers from the reserves while the allocator is away.
+    fn go_alone(&mut self) -> Result<(), Failure> {
+        let (shared, home) = (self.shared, self.home.filter(|_| !self.is_standby));
+        let was_alone = self.is_alone;
+        self.is_alone = self.is_loaded && is_carrier(shared) && self.link.is_away(clock::monotonic());
+        if self.is_alone && (!was_alone || shared.requests.has_any()) {
+            let effects = self.durably(|member, _| member.go_alone(home, shared.requests.take_due()));
+            effects.inspect_err(|_| self.is_alone = false)?.into_iter().for_each(|effect| self.apply(effect));
+        }
+        Ok(())
+    }
+
+    fn measure_reserves(&mut self) -> Result<(), Failure> {
+        let (Shared { link, tags, .. }, began) = (self.shared, clock::monotonic());
+        link.note_reserves(|reserves| reserves.lease_until = self.member.reserved_until());
+        let Some(home) = self.home.filter(|_| self.is_loaded && !self.is_standby && began >= self.measure_at) else {
+            return Ok(());
+        };
+        let cached = |tag: &str| {
+            tags.with_key(&SlotKey::at_allocator(clip(tag)), |buffer| buffer.statistics().values_left).unwrap_or(0)
+        };
+        let tags_last = xact::try_transaction(|| self.member.reserves_last(home, cached))?;
+        link.note_reserves(|reserves| reserves.tags_last = tags_last);
+        // However many tags there are, this takes a hundredth of the time.
+        self.measure_at = began + (100 * (clock::monotonic() - began)).max(HEARTBEAT / 2);
+        Ok(())
     }
 
     /// What 0.2.0 has left in a file.
@@ -216,10 +271,11 @@ impl Driver {
             .link
             .close(&format!("this member cannot save what it is told: {}", failure.explain()), clock::monotonic());
         self.handle(event);
+        self.shared.requests.lose_all(self.link.label());
     }
 
     fn apply(&mut self, effect: Effect<Caller>) {
-        let Shared { requests, link, server, tags, snowflakes, .. } = self.shared;
+        let Shared { requests, link, server, tags, .. } = self.shared;
         match effect {
             Effect::Answer(caller, reply) => {
                 if let Reply::Later(failure) = &reply {
@@ -228,18 +284,24 @@ impl Driver {
                 requests.answer(caller, &reply);
             }
             Effect::Unanswered(caller) => requests.requeue(caller),
+            Effect::Unserved(caller) => {
+                let wait = Wait::new(self.shared);
+                requests.put_off(caller, wait.allocator_away(), wait.is_allocator_long_away());
+            }
             Effect::Lease(lease) => {
                 link.note_lease(lease);
-                let (version, mode) = (server.version(), server.mode());
-                if (mode.role, mode.pin) == (Role::Member, self.pin) {
-                    snowflakes.grant(lease, version);
-                }
+                self.grant(lease);
+            }
+            Effect::ReservedLease(lease) => {
+                link.note_reserved_lease(lease);
+                self.grant(Some(lease));
             }
             Effect::LeaseRefused(failure) => {
                 self.log(&failure.explain(), true);
                 link.note_lease_refusal(&failure);
             }
             Effect::Cut(tag, past) => _ = tags.cut_at_allocator(tag, Some(past)),
+            Effect::DiscardScopes(tag) => tags.discard_scopes(&tag),
             Effect::DiscardBlocks => server.reroute(|key| key.source == Source::Allocator),
             Effect::OtherFleet => {
                 self.set_own_allocator(false);
@@ -258,6 +320,13 @@ impl Driver {
         }
     }
 
+    fn grant(&self, lease: Option<Lease>) {
+        let (version, mode) = (self.shared.server.version(), self.shared.server.mode());
+        if (mode.role, mode.pin) == (Role::Member, self.pin) {
+            self.shared.snowflakes.grant(lease, version);
+        }
+    }
+
     fn set_own_allocator(&self, is_own: bool) {
         if self.shared.server.set_own_allocator(Mode::configured(), is_own) {
             self.shared.snowflakes.withdraw_before(self.shared.server.version());
@@ -268,8 +337,11 @@ impl Driver {
     fn welcome(&mut self, waiting: Option<Failure>) {
         self.link.reset_backoff();
         self.set_own_allocator(false);
-        if self.shared.link.note_welcome(waiting.as_ref()) {
+        let before = self.shared.link.note_welcome(waiting.as_ref());
+        if !before.is_connected {
             pgrx::log!("idgen: connected to allocator \"{}\"", self.link.label());
+        }
+        if !before.is_connected || before.waiting.is_some() && waiting.is_none() {
             self.shared.chores.request_sweep();
         }
         if !self.is_standby {
@@ -302,4 +374,9 @@ impl Driver {
             pgrx::log!("idgen: allocator \"{}\": {cause}", self.link.label());
         }
     }
+}
+
+/// Requests are the relay's while the server is its own allocator, and another address's after a reload.
+fn is_carrier(shared: &Shared) -> bool {
+    shared.server.mode() == Mode::configured()
 }

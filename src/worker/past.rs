@@ -2,7 +2,7 @@
 
 use super::folder;
 use crate::logic::draw::mark;
-use crate::logic::fleet::history::{Evidence, History, PULSE, RESTRAINT};
+use crate::logic::fleet::history::{Evidence, History, PULSE, RESTRAINT, RIPE, Startup};
 use crate::logic::fleet::protocol::to_json;
 use crate::logic::time::{Lsn, Millis, Monotonic, UnixTime};
 use crate::pg::recovery::{self, AtStart};
@@ -21,10 +21,12 @@ pub struct Past {
     at_start: AtStart,
     /// What the file holds, if there is one.
     saved: Option<History>,
-    /// On a standby: how far replay had got at the last look, when that was, and the look before it got there.
+    /// On a standby: how far replay had got at the last look, when that was, and when it got there.
     replay: Option<(Lsn, Monotonic, Monotonic)>,
     restrained_until: Option<Monotonic>,
     pulsed_at: Monotonic,
+    /// When a standby may last have heard of it. One may have just before this worker began.
+    followed_at: Monotonic,
     has_warned: bool,
 }
 
@@ -49,6 +51,7 @@ impl Past {
             replay: None,
             restrained_until: None,
             pulsed_at: clock::monotonic(),
+            followed_at: clock::monotonic(),
             has_warned: false,
         };
         // The last worker may have been ended alone.
@@ -71,8 +74,13 @@ impl Past {
             }
         }
         let before = self.saved.and_then(|saved| saved.event);
-        let history = published
+        let mut history = published
             .map_or_else(|| History::begin(self.saved, &self.evidence()), |history| self.with_requests(history));
+        if published.is_none() || wal::may_have_standbys() {
+            self.followed_at = clock::monotonic();
+        }
+        history.is_followed =
+            wal::may_have_standbys() || history.is_followed && clock::monotonic() < self.followed_at + RIPE;
         if !self.save(history) {
             return published;
         }
@@ -91,11 +99,16 @@ impl Past {
         if self.restrained_until.take_if(|&mut until| clock::monotonic() > until).is_some() {
             self.shared.server.set_restrained(false);
         }
-        if clock::monotonic() >= self.pulsed_at + PULSE && self.is_followed() {
+        if clock::monotonic() >= self.pulsed_at + PULSE && self.has_standbys() {
             self.pulsed_at = clock::monotonic();
             xact::commit_nothing();
         }
         Some(history)
+    }
+
+    /// A standby is promoted at some time. Any other server is about to become a primary.
+    pub fn is_standby(&self) -> bool {
+        self.at_start.startup == Startup::Standby && recovery::in_progress()
     }
 
     pub fn is_restrained(&self) -> bool {
@@ -104,13 +117,13 @@ impl Past {
 
     /// Tells the standbys that this server grants no more than a switchover skips. The generator must be closed.
     pub fn stop(&mut self) {
-        if self.shared.server.history().is_some() && self.is_followed() {
+        if self.shared.server.history().is_some() && self.has_standbys() {
             self.shared.server.set_restrained(true);
             self.stamp(true);
         }
     }
 
-    fn is_followed(&self) -> bool {
+    fn has_standbys(&self) -> bool {
         self.shared.chores.usage() == Usage::InUse && wal::has_standbys()
     }
 
@@ -130,7 +143,9 @@ impl Past {
         let (position, now) = (recovery::replayed().0, clock::monotonic());
         self.replay = match self.replay {
             Some((before, looked_at, arrived_after)) => {
-                Some((position, now, if before == position { arrived_after } else { looked_at }))
+                // Looks are a second apart. The wall clock may say more, if it has not stepped meanwhile.
+                let arrived = (now - (clock::wall() - recovery::last_arrival())).clamp(looked_at, now);
+                Some((position, now, if before == position { arrived_after } else { arrived }))
             }
             None => recovery::in_progress().then_some((position, now, now)),
         };

@@ -1,4 +1,4 @@
-# For promtool: every alert fires on the sick server, and none on the healthy one.
+# For promtool: every alert fires on a sick server, and none on the healthy one.
 rule_files: [../../monitoring/alerts.yaml]
 tests:
   - interval: 1m
@@ -6,6 +6,16 @@ tests:
       - { series: 'sql_idgen{col="worker_running", server="sick"}', values: 0+0x60 }
       - { series: 'sql_idgen{col="allocator_connected", server="sick"}', values: 0+0x60 }
       - { series: 'sql_idgen{col="lease_left_seconds", server="sick"}', values: 600-60x60 }
+      - { series: 'sql_idgen{col="lease_left_seconds", server="refused"}', values: 600-60x60 }
+      - { series: 'sql_idgen{col="allocator_connected", server="refused"}', values: 1x60 }
+      - { series: 'sql_idgen{col="reserve_seconds", server="sick"}', values: 9000-60x60 }
+      - { series: 'sql_idgen{col="is_alone", server="sick"}', values: 1x60 }
+      - { series: 'sql_idgen{col="member_silence_seconds", server="sick"}', values: 0+60x60 }
+      - { series: 'sql_idgen{col="refused_total", server="sick"}', values: 0+1x60 }
+      - { series: 'sql_idgen{col="reserve_seconds", server="well"}', values: 600x60 }
+      - { series: 'sql_idgen{col="is_alone", server="well"}', values: 0x60 }
+      - { series: 'sql_idgen{col="member_silence_seconds", server="well"}', values: 59x60 }
+      - { series: 'sql_idgen{col="refused_total", server="well"}', values: 7x60 }
       - { series: 'sql_idgen{col="clock_lead_seconds", server="sick"}', values: 3600-60x50 }
       - { series: 'sql_idgen_segment{col="waits_total", server="sick", tag="t"}', values: 0+600x60 }
       - { series: 'sql_idgen{col="time_left_seconds", server="sick"}', values: 86400x60 }
@@ -33,12 +43,27 @@ tests:
         eval_time: 45m
         exp_alerts:
           - exp_labels: { col: allocator_connected, server: sick, severity: warning }
-            exp_annotations: { summary: "The allocator does not answer; this server is living on what it holds" }
+            exp_annotations: { summary: "The allocator does not answer; this server is living on its reserve" }
       - alertname: IdgenLeaseEnding
         eval_time: 45m
         exp_alerts:
-          - exp_labels: { col: lease_left_seconds, server: sick, severity: critical }
+          - exp_labels: { col: lease_left_seconds, server: refused, severity: critical }
             exp_annotations: { summary: "The node number is not being renewed, so snowflake_next() will fail" }
+      - alertname: IdgenReserveEnding
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: { col: reserve_seconds, server: sick, severity: critical }
+            exp_annotations: { summary: "This server is on its own, and its reserve lasts less than six hours" }
+      - alertname: IdgenMemberSilent
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: { col: member_silence_seconds, server: sick, severity: warning }
+            exp_annotations: { summary: "A member is silent, and a restore of the allocator would wait for it" }
+      - alertname: IdgenCallsRefused
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: { col: refused_total, server: sick, severity: critical }
+            exp_annotations: { summary: "Calls for IDs are failing; idgen_status() says why" }
       - alertname: IdgenIdsAheadOfClock
         eval_time: 45m
         exp_alerts:

@@ -1,7 +1,7 @@
 //! One authority for each server, and what a member's role can do to it.
 
 use idgen_tests::ledger::BOTH;
-use idgen_tests::server::{LOCAL, conninfo, pointing_at};
+use idgen_tests::server::{LOCAL, NO_RESERVE, conninfo, pointing_at};
 use idgen_tests::{HandDriven, Ledger, Proxy, Server};
 use serde_json::json;
 
@@ -130,7 +130,7 @@ fn an_open_unpin_or_advance_at_the_allocator_holds_nobody_up() {
 fn an_absent_synchronous_standby_costs_one_block_and_is_named() {
     let (allocator, ledger) = (Server::local(&["idgen.grant_timeout = 1s"]), Ledger::default());
     let link = Proxy::to(allocator.port);
-    let member = Server::member(link.port, &[]);
+    let member = Server::member(link.port, &[NO_RESERVE]);
     ledger.try_draw(&mut member.connect(), 0, BOTH[1], 10).unwrap();
     allocator.reload(&["synchronous_standby_names = 'standby'"]);
     let attempts = || allocator.log().matches("no synchronous standby has confirmed").count();

@@ -1,6 +1,6 @@
 use idgen_tests::Generator::Snowflake;
 use idgen_tests::ledger::BOTH;
-use idgen_tests::server::FAKE_CLOCK;
+use idgen_tests::server::{FAKE_CLOCK, NO_RESERVE};
 use idgen_tests::{Ledger, Link, Proxy, Server, Writers};
 
 const NODE: &str = "SELECT snowflake_node(snowflake_next())";
@@ -56,9 +56,9 @@ fn a_holder_frozen_past_its_lease_cannot_collide_with_its_successor() {
 }
 
 #[test]
-fn a_clean_shutdown_hands_the_number_back() {
+fn a_clean_shutdown_hands_a_number_with_no_reserve_back() {
     let (allocator, ledger) = (Server::local(&[]), Ledger::default());
-    let mut first = Server::member(allocator.port, &[]);
+    let mut first = Server::member(allocator.port, &[NO_RESERVE]);
     ledger.draw(&first, 100_000);
     first.stop();
     allocator.await_true("SELECT holder IS NULL AND lease_until < now() FROM idgen.nodes WHERE node = 1");
@@ -72,7 +72,7 @@ fn a_clean_shutdown_hands_the_number_back() {
 fn a_crash_loop_uses_up_the_numbers_and_then_recycles_them() {
     let layout = "idgen.node_bits = 2";
     let (allocator, ledger) = (Server::local(&[layout, FAKE_CLOCK]), Ledger::default());
-    let mut member = Server::member(allocator.port, &[layout, FAKE_CLOCK]);
+    let mut member = Server::member(allocator.port, &[layout, FAKE_CLOCK, NO_RESERVE]);
     for node in 1..=3 {
         assert_eq!(member.number(NODE), node);
         ledger.draw(&member, 100);

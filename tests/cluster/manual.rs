@@ -3,7 +3,7 @@
 use idgen_tests::sandbox::{self, bindir};
 use idgen_tests::{Server, server::LOCAL};
 
-fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
+pub fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
     page.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
 }
 
@@ -37,10 +37,11 @@ fn getting_started_works() {
     let (first, settings, add_role) = fleet_by_getting_started();
     assert!(first.sql(single).contains("\n1|0|"));
     add_role(&first);
-    let _shards = ["1001|1", "2001|2"].map(|expected| {
+    let _shards = ["1001|1", "3001|2"].map(|expected| {
         let mut server = Server::create(&bindir(), &["shared_preload_libraries = ''", &settings]);
         server.boot();
         assert_eq!(server.sql(shard), expected);
+        server.await_true(&format!("({}) > 0", Server::held("orders")));
         server
     });
     assert_eq!(first.sql(members), "2");

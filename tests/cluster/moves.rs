@@ -61,7 +61,8 @@ fn an_allocator_is_moved_by_logical_replication() {
     copy.sql(&format!("CREATE SUBSCRIPTION s CONNECTION '{}' PUBLICATION everything", conninfo(source.port)));
     copy.await_true("SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel");
     source.sql("SELECT segment_create('later'), segment_create('brief'), segment_drop('brief')");
-    copy.await_true("SELECT array_agg(tag ORDER BY tag) = '{later, t}' FROM idgen.segments");
+    // The subscription does not bring it, and the members do.
+    members.iter().for_each(Server::await_memory);
     copy.sql("SELECT idgen_resync()");
     moves_to(&copy, &source, &members, &ledger);
     assert!(copy.number("SELECT segment_next('later')") > 0);

@@ -1,18 +1,18 @@
 use idgen_tests::ledger::BOTH;
 use idgen_tests::sandbox::{PASSWORD, free_port};
-use idgen_tests::server::{FAKE_CLOCK, LAZY_WAL};
+use idgen_tests::server::{FAKE_CLOCK, LAZY_WAL, NO_RESERVE};
 use idgen_tests::{Ledger, Link, Proxy, Server, until};
 
 const IMPATIENT: &str = "idgen.grant_timeout = 1s";
 const NEXT: &str = "SELECT segment_next('t')";
 
 #[test]
-fn a_member_lives_on_what_it_holds_then_fails_clearly_then_recovers() {
+fn a_member_with_no_reserve_lives_on_what_it_holds_then_fails_clearly_then_recovers() {
     for (fault, cause) in [(Link::Cut, "connection"), (Link::Silent, "time")] {
         let (allocator, ledger) = (Server::local(&[FAKE_CLOCK]), Ledger::default());
         allocator.sql("SELECT segment_alter('t', 100, 100), opaque_create('k')");
         let link = Proxy::to(allocator.port);
-        let member = Server::member(link.port, &[FAKE_CLOCK]);
+        let member = Server::member(link.port, &[FAKE_CLOCK, NO_RESERVE]);
         ledger.draw(&member, 20);
         let code = member.sql("SELECT opaque_encode('k', 1)");
         member.await_true("SELECT values_left = 180 FROM idgen.segment_status");

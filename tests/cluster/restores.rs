@@ -158,6 +158,7 @@ fn a_fleet_puts_a_backup_right_from_before_its_first_member() {
     backup.boot();
     backup.refusal("SELECT segment_next('t')").says("base backup");
     address.retarget(backup.port);
+    backup.await_true("idgen_status()->>'state' = 'serving'");
     members.iter().for_each(|member| ledger.draw(member, 10_000));
     ledger.draw(&backup, 10_000);
     ledger.check();

@@ -103,3 +103,27 @@ fn a_member_is_served_while_it_learns_many_tags_beside_an_open_reader() {
         session.number("SELECT count(*) FROM idgen.segments") > 30_000
     });
 }
+
+#[test]
+fn the_scopes_of_a_dropped_tag_go_from_every_server_and_never_start_again() {
+    let (mut allocator, patient) = (Server::local(&[]), "idgen.grant_timeout = 1min");
+    let address = idgen_tests::Proxy::to(allocator.port);
+    let member = Server::member(address.port, &[patient]);
+    let (scopes, busy) = ("SELECT count(*) FROM idgen.counters WHERE tag LIKE 't_%'", "segment_next('t', '7')");
+    member.await_memory();
+    allocator.sql("SELECT count(segment_next('t', n::text)) FROM generate_series(1, 3000) n");
+    let mut backup = allocator.backup(&[]);
+    // A drop that rolls back costs no scope a gap.
+    allocator.sql("BEGIN; SELECT segment_drop('t'); ROLLBACK");
+    assert_eq!(member.number(&format!("SELECT {busy}")), 2);
+    allocator.sql("SELECT idgen.scope_advance('t', '7', 1000000000)");
+    member.await_true(&format!("({scopes}) = 3000"));
+
+    member.sql("SELECT segment_drop('t')");
+    [&allocator, &member].into_iter().for_each(|server| server.await_true(&format!("({scopes}) = 0")));
+    // From a backup that has them all, at their old values.
+    allocator.crash();
+    backup.boot();
+    address.retarget(backup.port);
+    assert!(member.number(&format!("SELECT {busy}")) > 1_000_000_000);
+}

@@ -43,7 +43,12 @@ pub fn restart_on_the_new_library(server: &mut Server) {
 }
 
 pub fn update(server: &Server) {
-    server.sql(server.refusal("SELECT snowflake_next()").says("55000").remedy());
+    // A generator would wait for it.
+    server.sql(
+        idgen_tests::Refusal(server.sql("SELECT idgen_status()->>'waiting_for'"))
+            .says("older than its library")
+            .remedy(),
+    );
 }
 
 fn assert_whole(server: &Server, facts: &str, ledger: &Ledger, port: u16) {

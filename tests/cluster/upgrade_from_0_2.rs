@@ -4,7 +4,7 @@ use crate::upgrade::{NEW_LIBRARY, add_roles, restart_on_the_new_library, update}
 use idgen_tests::ledger::{BOTH, fresh_order};
 use idgen_tests::sandbox::{bindir, run};
 use idgen_tests::server::{FAKE_CLOCK, LOCAL, pointing_at};
-use idgen_tests::{Generator, Ledger, Link, Operator, Proxy, Server};
+use idgen_tests::{Generator, Ledger, Link, Operator, Proxy, Server, Writers};
 
 const PATIENT: &str = "idgen.grant_timeout = 1min";
 const SCOPE: Generator = Generator::Scope("acme");
@@ -275,4 +275,30 @@ fn an_update_that_rolls_back_changes_nothing_and_can_be_repeated() {
     server.crash();
     server.boot();
     assert_whole(&server, &facts, &ledger, server.port);
+}
+
+/// Each server is restarted, and then updated, as the changelog has it.
+#[test]
+fn its_fleet_is_upgraded_beside_writers_and_refuses_no_call() {
+    let Some(mut fleet) = Fleet::start() else { return };
+    let enlarge = crate::manual::blocks(include_str!("../../CHANGELOG.md"), "sql")[0];
+    fleet.allocator.sql(enlarge);
+    fleet.draw(1000);
+    let servers = [&mut fleet.allocator].into_iter().chain(&mut fleet.members).collect::<Vec<_>>();
+    let generators = [BOTH[0], BOTH[1], idgen_tests::ledger::ORDERS];
+    let writers: Vec<_> =
+        servers.iter().map(|server| Writers::start(server.port, &fleet.ledger, &generators, 1, 3)).collect();
+    for server in servers {
+        Writers::await_all(&writers);
+        restart_on_the_new_library(server);
+        server.await_true(
+            "EXISTS (SELECT FROM pg_stat_activity WHERE application_name = 'writer' AND wait_event_type = 'Extension')",
+        );
+        server.sql("ALTER EXTENSION idgen UPDATE");
+    }
+    Writers::await_all(&writers);
+    let refusals: Vec<_> =
+        writers.into_iter().flat_map(Writers::finish).filter(|refusal| !refusal.is_of_connection()).collect();
+    assert!(refusals.is_empty(), "{refusals:?}");
+    fleet.ledger.check();
 }

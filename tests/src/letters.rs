@@ -26,7 +26,7 @@ impl HandDriven {
     }
 
     pub fn hello(&self) -> Value {
-        json!({"hello": {"start": self.id, "name": self.id, "is_standby": false, "is_related": false}})
+        json!({"hello": {"start": self.id, "name": self.id, "is_standby": false}})
     }
 
     pub fn letter(&self, request: &Value) -> Value {

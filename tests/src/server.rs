@@ -13,6 +13,8 @@ use std::sync::{LazyLock, Mutex};
 use tempfile::TempDir;
 
 pub const LOCAL: &str = "idgen.allocator = 'local'";
+/// A member then holds only the blocks and the lease that it is using.
+pub const NO_RESERVE: &str = "idgen.reserve = 0";
 /// A setting that makes `set_clock` work.
 pub const FAKE_CLOCK: &str = "# fake clock";
 /// Settings under which WAL that nobody flushes is lost in a crash.
@@ -295,6 +297,15 @@ impl Server {
             self.sql(&format!("SELECT segment_advance('{tag}', {value})"));
             until("the member has learnt", || self.remembers(&tag, value));
         }
+    }
+
+    /// A query for how many values of a tag a member has in reserve.
+    pub fn held(tag: &str) -> String {
+        let sizes: Vec<_> = (0..8).map(|range| format!("last_{range} - after_{range}")).collect();
+        format!(
+            "SELECT coalesce(sum({}), 0) FROM idgen.reserves JOIN idgen.seat USING (owner_id) WHERE tag = '{tag}'",
+            sizes.join(" + ")
+        )
     }
 
     fn remembers(&self, tag: &str, value: i64) -> bool {

@@ -28,6 +28,11 @@ impl Refusal {
         statement
     }
 
+    /// The server has gone, or is going.
+    pub fn is_of_connection(&self) -> bool {
+        self.0.starts_with("lost: ") || self.0.starts_with("57P0")
+    }
+
     /// The same, for a hint that may have none.
     pub fn statement(&self) -> Option<&str> {
         let found = ["run ", "Run ", "it with "]

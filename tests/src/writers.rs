@@ -1,10 +1,34 @@
 //! Clients that keep drawing IDs, and reconnect, whatever happens to their server.
 
 use crate::{Generator, Ledger, Refusal, Session, ledger, until};
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
+
+/// A call that takes longer has stalled. A member counts its allocator as away after two seconds.
+const STALL: Duration = Duration::from_secs(3);
+
+/// Of one generator, on a server that was up.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Calls {
+    pub served: u64,
+    /// Refused, or stalled.
+    pub failed: u64,
+    /// That all of them asked for.
+    pub values: u64,
+}
+
+impl std::ops::AddAssign for Calls {
+    fn add_assign(&mut self, more: Calls) {
+        *self = Calls {
+            served: self.served + more.served,
+            failed: self.failed + more.failed,
+            values: self.values + more.values,
+        };
+    }
+}
 
 pub struct Writers {
     job: Arc<Job>,
@@ -24,6 +48,7 @@ struct Job {
     pause: Duration,
     stop: AtomicBool,
     refusals: Mutex<Vec<Refusal>>,
+    calls: Mutex<BTreeMap<Generator, Calls>>,
 }
 
 impl Writers {
@@ -81,6 +106,10 @@ impl Writers {
         std::mem::take(&mut self.job.refusals.lock().unwrap())
     }
 
+    pub fn take_calls(&self) -> BTreeMap<Generator, Calls> {
+        std::mem::take(&mut self.job.calls.lock().unwrap())
+    }
+
     pub fn finish(mut self) -> Vec<Refusal> {
         self.job.stop.store(true, Relaxed);
         self.threads.drain(..).for_each(|thread| thread.join().unwrap());
@@ -97,7 +126,7 @@ impl Drop for Writers {
 impl Job {
     fn new(port: u16, ledger: &Ledger, generators: &[Generator], batch: usize) -> Job {
         let (ledger, generators, pause) = (ledger.clone(), generators.to_vec(), Duration::from_millis(3));
-        let (stop, refusals) = Default::default();
+        let (stop, refusals, calls) = Default::default();
         Job {
             port,
             database: "postgres",
@@ -109,6 +138,7 @@ impl Job {
             pause,
             stop,
             refusals,
+            calls,
         }
     }
 
@@ -128,11 +158,17 @@ impl Job {
             let level = LEVELS[rand::random_range(0..3)];
             session
                 .try_sql(&format!("SET application_name = writer; BEGIN ISOLATION LEVEL {level}; SAVEPOINT start"))?;
-            let count = rand::random_range(1..=self.batch);
-            match self.is_mixed {
-                true => self.ledger.try_draw_in_any_way(session, self.order, generator, count)?,
-                false => drop(self.ledger.try_draw(session, self.order, generator, count)?),
+            let (count, began) = (rand::random_range(1..=self.batch), Instant::now());
+            let outcome = match self.is_mixed {
+                true => self.ledger.try_draw_in_any_way(session, self.order, generator, count),
+                false => self.ledger.try_draw(session, self.order, generator, count).map(drop),
+            };
+            if !outcome.as_ref().is_err_and(Refusal::is_of_connection) {
+                let served = u64::from(outcome.is_ok() && began.elapsed() < STALL);
+                *self.calls.lock().unwrap().entry(generator).or_default() +=
+                    Calls { served, failed: 1 - served, values: count as u64 };
             }
+            outcome?;
             session.try_sql(ENDINGS[rand::random_range(0..3)])?;
             thread::sleep(self.pause);
         }

@@ -13,6 +13,13 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Kind::Snowflake => "snowflake",
+            Kind::Segment => "segment",
+        }
+    }
+
     pub fn parse(text: &str) -> Result<Kind> {
         match text.trim().to_lowercase().as_str() {
             "snowflake" => Ok(Kind::Snowflake),

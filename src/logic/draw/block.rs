@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 /// Leaves three quarters of a window's offset for callers that overshoot the block.
 pub const MAX_STEP: i64 = 1_000_000_000;
+/// One call may take this many of the largest blocks, which is half of what a failover skips.
+pub const MOST_BLOCKS: i64 = 32;
 /// A block that goes faster than this doubles the step.
 const BUSY: Millis = 60_000;
 /// Each span this long between grants halves it.
@@ -63,6 +65,18 @@ impl Steps {
     pub fn fitting(room: i64, increment: i64) -> Option<Steps> {
         let max_step = (room <= i32::MAX.into()).then(|| (room / 10_000).clamp(4, 10_000).max(increment))?;
         Some(Steps { step: max_step.min(Steps::default().step), max_step })
+    }
+
+    /// Where the narrowest key ends that these steps fit, and that has room above `value`.
+    pub fn narrowest_room(self, value: i64) -> i64 {
+        let fits =
+            |&room: &i64| value < room && Steps::fitting(room, 1).is_some_and(|fit| self.max_step <= fit.max_step);
+        [i16::MAX.into(), i32::MAX.into()].into_iter().find(fits).unwrap_or(i64::MAX)
+    }
+
+    /// The most values that one call may take.
+    pub fn longest_run(self) -> i64 {
+        (MOST_BLOCKS * self.max_step).min(MAX_STEP)
     }
 
     pub fn new(step: i64, max_step: i64) -> Result<Steps> {

@@ -46,10 +46,16 @@ pub struct CounterRow {
     pub ceiling: i64,
     /// The ceiling that members are told. It is 0 until the database serves any.
     pub offered: i64,
+    /// What a failover skips besides, for long grants that it may have lost.
+    pub promised: i64,
+    /// A tag's scopes resume from this, since those that stood below it are deleted.
+    pub buried: i64,
+    /// Its tag's, when the row was last saved. 0 before that.
+    pub max_step: i64,
 }
 
 impl CounterRow {
-    pub const COLUMNS: usize = 15;
+    pub const COLUMNS: usize = 18;
 
     pub fn new(value: i64, record: &Record, incarnation: i64) -> CounterRow {
         CounterRow { incarnation, tenure: record.tenure, paid: record.skips, value, ..CounterRow::default() }
@@ -77,12 +83,17 @@ impl CounterRow {
         }
         // A row that is ahead of the record came without its own, and has paid none of this one's.
         let owed = |total: i64, paid: i64| i128::from(if paid > total { total } else { total - paid });
-        let lost = owed(total.lost, paid.lost) * i128::from(steps.max_step) / 1000;
         let switched = owed(total.switchovers, paid.switchovers) * i128::from(self.margin(steps));
-        self.value = (i128::from(self.value) + lost + switched).try_into().unwrap_or(i64::MAX);
-        // After a loss, members learn every line anew.
+        let promised = if total.lost == paid.lost { 0 } else { std::mem::take(&mut self.promised) };
+        let before = i128::from(self.value) + switched + i128::from(promised);
+        let skipped = |max_step: i64| {
+            i64::try_from(before + owed(total.lost, paid.lost) * i128::from(max_step) / 1000).unwrap_or(i64::MAX)
+        };
+        self.value = skipped(steps.max_step.max(self.max_step));
+        // After a loss, members learn every line anew. The offer that they save must not change with the tag's steps.
         if has_ceiling && (total.lost, total.recoveries) != (paid.lost, paid.recoveries) {
-            self.offer_room(steps);
+            let max_step = if self.max_step > 0 { self.max_step } else { steps.max_step };
+            self.offer_above(skipped(max_step), Steps { max_step, ..steps });
             self.moved = Lsn(0);
         }
         if total != paid {
@@ -100,9 +111,10 @@ impl CounterRow {
         self.offer_above(self.value, steps);
     }
 
-    /// Whether it is time to offer more. One offer waits for the last to be saved, or a busy line's never would be.
-    pub fn wants_room(&self, steps: Steps) -> bool {
-        let is_low = self.offered - self.value < LEAST_ROOM * steps.max_step;
+    /// Whether it is time to offer more, on a server that wants `reserve` values of room for itself. One offer
+    /// waits for the last to be saved, or a busy line's never would be.
+    pub fn wants_room(&self, steps: Steps, reserve: i64) -> bool {
+        let is_low = self.offered - self.value < reserve.max(LEAST_ROOM * steps.max_step);
         is_low && (self.ceiling == self.offered || self.offered <= self.value)
     }
 
@@ -141,7 +153,21 @@ impl CounterRow {
     /// In the order of the table's columns. A scan reads them without a lock, so `paid` stands
     /// before `value`: a read that races a move then pays a skip twice, and never misses it.
     pub fn to_columns(self) -> [i64; CounterRow::COLUMNS] {
-        let CounterRow { incarnation, tenure, value, cut, floor, size, spent, ceiling, offered, .. } = self;
+        let CounterRow {
+            incarnation,
+            tenure,
+            value,
+            cut,
+            floor,
+            size,
+            spent,
+            ceiling,
+            offered,
+            promised,
+            buried,
+            max_step,
+            ..
+        } = self;
         let (Skips { lost, switchovers, recoveries }, moved, flag) =
             (self.paid, self.moved.0 as i64, self.is_for_sequence.into());
         [
@@ -160,12 +186,15 @@ impl CounterRow {
             recoveries,
             ceiling,
             offered,
+            promised,
+            buried,
+            max_step,
         ]
     }
 
     pub fn from_columns(columns: [i64; CounterRow::COLUMNS]) -> CounterRow {
         let [incarnation, tenure, lost, switchovers, value, cut, floor, size, spent, _, rest @ ..] = columns;
-        let [moved, flag, recoveries, ceiling, offered] = rest;
+        let [moved, flag, recoveries, ceiling, offered, promised, buried, max_step] = rest;
         let (paid, moved, is_for_sequence) = (Skips { lost, switchovers, recoveries }, Lsn(moved as u64), flag != 0);
         CounterRow {
             incarnation,
@@ -180,6 +209,9 @@ impl CounterRow {
             is_for_sequence,
             ceiling,
             offered,
+            promised,
+            buried,
+            max_step,
         }
     }
 }

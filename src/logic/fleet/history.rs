@@ -25,6 +25,8 @@ pub const RESTORE_SKIP: u32 = 64;
 const RESTRAINED_ROOM: Millis = 50;
 /// A failover this soon after the standby last heard of its primary needs nobody's report.
 const PROMPT: Millis = 180_000;
+/// So no such failover lacks a write that is this old, even if the clocks differ a little.
+pub const RIPE: Millis = PROMPT + 20_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -106,6 +108,8 @@ pub struct History {
     pub reset: Option<Lsn>,
     /// A standby may still take its last stop for a switchover.
     pub is_restrained: bool,
+    /// A standby may have heard of it within `RIPE`.
+    pub is_followed: bool,
     /// On a standby whose mark is ahead of the clock: where replay stopped, and when.
     pub stalled: Option<(Lsn, UnixTime)>,
 }
@@ -158,6 +162,8 @@ impl History {
             label: seen.label,
             folder: seen.folder,
             reset: seen.reset.or(before.reset),
+            // Whatever followed the server that it takes over from may follow it too.
+            is_followed: before.is_followed || kind.is_some_and(Kind::is_promotion),
             is_restrained: kind.is_none() && (before.is_restrained || is_stopped),
             ..before
         }

@@ -22,6 +22,8 @@ pub struct Listing {
     pub vouches: bool,
     /// It is a copy of a member, or has been on the list before.
     pub is_related: bool,
+    /// The member that it is a copy of, unless it has taken that one's place.
+    pub source: Option<Uuid>,
     /// It has gone to a copy of this allocator.
     pub has_moved: bool,
     pub contact: Contact,

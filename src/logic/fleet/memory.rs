@@ -40,6 +40,7 @@ fn save_tag(store: &impl Store, record: &Record, tag: Name, fact: TagFact) -> Re
     let lock = edit_row(store, record, &tag, known.or(fact.steps), |row| {
         (row.value, row.offered) = (row.value.max(fact.highest), fact.ceiling);
         (row.cut, row.floor) = (row.cut.max(fact.cut), row.floor.max(fact.floor));
+        row.buried = row.buried.max(fact.buried);
     })?;
     match (known, fact.steps) {
         (Some(_), None) => store.delete_tag(tag, lock, true),

@@ -18,5 +18,6 @@ pub mod member;
 pub mod memory;
 pub mod protocol;
 pub mod record;
+pub mod reserve;
 pub mod seat;
 pub mod store;

@@ -52,8 +52,11 @@ pub enum Request {
     Release {
         holder: Uuid,
         reached: UnixTime,
+        keeps_reserve: bool,
     },
     Grant(Grant),
+    TopUp(TopUp),
+    Uses(Uses),
     Describe {
         tag: Name,
     },
@@ -69,12 +72,7 @@ pub enum Request {
         step: Option<i64>,
         max_step: Option<i64>,
     },
-    Advance {
-        tag: Name,
-        past: i64,
-        /// The asker vouches that no value above `past` was used anywhere, which a stale tag needs.
-        may_revive: bool,
-    },
+    Advance(Advance),
     Drop {
         tag: Name,
     },
@@ -115,11 +113,22 @@ pub enum Reply {
     NoNews(Millis),
     Fleet(FleetId),
     Lease(Lease),
+    Leased(Leased),
     Block {
         block: Block,
         steps: Steps,
         ceiling: i64,
     },
+    ToppedUp {
+        block: Option<Block>,
+        steps: Steps,
+        ceiling: i64,
+        cut: i64,
+        /// When to ask for what is still lacking.
+        again_in: Option<Millis>,
+    },
+    /// To a top-up, while nothing is granted.
+    AskAgain(Millis),
     Tag {
         #[serde(flatten)]
         steps: Steps,
@@ -151,6 +160,45 @@ pub struct Grant {
     pub above: i64,
 }
 
+/// Says how many values of a tag a member has in reserve, and would like to have.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TopUp {
+    pub tag: Name,
+    pub held: i64,
+    pub wanted: i64,
+    /// The caller's request that the member will serve from its reserve, on the receipt.
+    #[serde(skip)]
+    pub serves: Option<Grant>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Advance {
+    pub tag: Name,
+    pub past: i64,
+    /// The highest key in the asker's own tables, as far as it has looked.
+    pub stored: i64,
+    /// The asker vouches that no value above `past` was used anywhere, which a stale tag needs.
+    pub may_revive: bool,
+}
+
+/// A page of the tags that the columns of one database draw on, each with where its narrowest key ends.
+/// It stands for all tags after `after`, up to its own last or to the end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Uses {
+    pub database: u32,
+    pub after: String,
+    pub tags: Vec<(String, i64)>,
+    pub is_last: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Leased {
+    pub lease: Lease,
+    pub reserved_until: UnixTime,
+    /// A failover may lose a reserve until the allocator has had it for this long.
+    pub ripening: Millis,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hello {
     /// Random for each start of a server. It is how one knows that it points at itself.
@@ -160,8 +208,7 @@ pub struct Hello {
     pub fleet: Option<FleetId>,
     /// A standby only fetches keys, and is not listed.
     pub is_standby: bool,
-    /// It is a copy of a member.
-    pub is_related: bool,
+    pub predecessor: Option<Predecessor>,
     pub saved: Option<Horizon>,
     /// The allocator's own lease, as of `saved`.
     pub own: Option<Lease>,
@@ -178,6 +225,9 @@ pub struct Welcome {
     pub has_facts: bool,
     /// Changes when there is something to learn at once, such as that a tag was advanced or dropped.
     pub urgent_news: u64,
+    /// Its own server's. A member that has this number moves to another.
+    #[serde(default)]
+    pub pin: Option<u32>,
     /// Why it grants nothing just now.
     pub waiting: Option<Failure>,
 }
@@ -188,6 +238,8 @@ pub struct Predecessor {
     pub id: Uuid,
     /// So the copy is its successor, and answers for it.
     pub has_stopped: bool,
+    /// The copy has that one's callers too, by a promotion or at its address.
+    pub is_replaced: bool,
 }
 
 /// A page of what a member has saved.
@@ -222,6 +274,9 @@ pub struct TagFact {
     pub cut: i64,
     /// Its new scopes start above this.
     pub floor: i64,
+    /// All its scopes resume from this.
+    #[serde(default)]
+    pub buried: i64,
     /// None once the tag is dropped.
     pub steps: Option<Steps>,
     /// The teller has issued these values itself, and not by the fleet's grant.

@@ -166,7 +166,10 @@ impl Record {
     }
 
     pub fn has_joined(&self, fleet: FleetId) -> bool {
-        self.standing == Standing::Joined && self.fleet == fleet && self.unshared == 0
+        self.standing == Standing::Joined
+            && self.fleet == fleet
+            && self.unshared == 0
+            && self.former_fleet != Some(fleet)
     }
 
     pub fn loss(&self) -> Option<Loss> {
@@ -273,9 +276,15 @@ impl Record {
     /// From here on the database's own counters grant nothing.
     pub fn join(&mut self, fleet: FleetId) {
         self.is_foreign |= self.has_fleet() && self.fleet != fleet;
+        self.former_fleet.take_if(|&mut former| former == fleet);
         self.unshared += i64::from(self.standing != Standing::Joined || self.fleet != fleet);
         (self.fleet, self.standing, self.recovery, self.is_copy) = (fleet, Standing::Joined, Recovery::None, false);
         self.tenure += 1;
+    }
+
+    /// As at joining: what its allocator grants it repeats nothing, whatever it was copied from.
+    pub fn note_drawing_on_allocator(&mut self) {
+        self.is_copy &= self.lineage.is_unconfirmed;
     }
 
     /// The allocator has the rows that the database had at the count `unshared`.

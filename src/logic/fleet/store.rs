@@ -4,8 +4,9 @@ use super::counter::{CounterRow, REMEMBERED};
 use super::history::History;
 use super::lease::{Entry, Holder};
 use super::listing::{Contact, Listing};
-use super::protocol::{Horizon, TagFact};
+use super::protocol::{Horizon, TagFact, Uses};
 use super::record::{FleetId, Record, Term};
+use super::reserve::Reserve;
 use super::seat::Seat;
 use crate::logic::codes::layout::Layout;
 use crate::logic::codes::opaque::OpaqueKey;
@@ -20,7 +21,7 @@ pub trait Store: Catalog + Host {}
 
 impl<S: Catalog + Host> Store for S {}
 
-/// The tables of one database. The record, the seat and the counters move in place, so no rollback
+/// The tables of one database. The record, the seat, counters and reserves move in place, so no rollback
 /// undoes a write to them. All else is part of a transaction. `since` selects what that transaction
 /// or a later one has written.
 pub trait Catalog {
@@ -61,6 +62,18 @@ pub trait Catalog {
     /// Until the transaction ends, whoever locks the counter waits.
     fn delete_tag(&self, tag: Name, lock: Self::Lock, keeps_counter: bool) -> Result<()>;
     fn delete_scopes(&self, tag: Name) -> Result<()>;
+    /// Of the names from `first` to `last`, those whose value is below `buried`.
+    fn delete_counters(&self, first: &str, last: &str, buried: i64) -> Result<()>;
+
+    fn reserve_of(&self, tag: &str) -> Result<Option<Reserve>>;
+    /// Makes the row if need be.
+    fn change_reserve<R>(&self, tag: &str, edit: impl FnOnce(&mut Reserve) -> R) -> Result<R>;
+    fn reserves(&self) -> Result<Vec<(String, Reserve)>>;
+
+    fn save_uses(&self, server: Uuid, uses: &Uses) -> Result<()>;
+    fn forget_uses(&self, server: Uuid) -> Result<()>;
+    /// Where the narrowest key ends that draws on the tag, on any server but `except`.
+    fn limit_of(&self, tag: &str, except: Option<Uuid>) -> Result<Option<i64>>;
 
     fn key(&self, name: &str) -> Result<Option<OpaqueKey>>;
     /// Only if that fleet's allocator is known to have the same.
@@ -87,11 +100,15 @@ pub trait Catalog {
     fn roster(&self, after: i64) -> Result<Vec<Listing>>;
     fn listed(&self) -> Result<Vec<Listing>>;
     fn count_listed(&self) -> Result<i64>;
+    fn has_any_moved(&self) -> Result<bool>;
     fn last_revision(&self) -> Result<i64>;
     /// All but the contact, which a new row gets too.
     fn save_listing(&self, listing: &Listing) -> Result<()>;
+    /// It never lowers `sent`.
     fn save_contact(&self, id: Uuid, contact: Contact) -> Result<()>;
-    /// Deletes every lease, and the list of members.
+    /// Notes the receipt that a member has shown. No two requests get the same next one.
+    fn next_receipt(&self, id: Uuid, shown: i64) -> Result<i64>;
+    /// Deletes every lease, and the list of members with their uses.
     fn forget_fleet(&self) -> Result<()>;
 
     /// Where the catalog stands. The era and the revision are for the caller to fill in.
@@ -163,7 +180,8 @@ impl Line {
             (row, _) => row.unwrap_or_default(),
         };
         let is_own = row.tenure != REMEMBERED;
-        TagFact { highest: row.value, ceiling: row.offered, cut: row.cut, floor: row.floor, steps: self.steps, is_own }
+        let CounterRow { value, offered, cut, floor, buried, .. } = row;
+        TagFact { highest: value, ceiling: offered, cut, floor, buried, steps: self.steps, is_own }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::bursts;
 use super::fleet::{ALLOCATOR, Fleet, Node, PINNED};
+use super::service::Harm;
 use crate::server::conninfo;
 use crate::{Link, Proxy};
 use std::ops::Range;
@@ -63,6 +64,24 @@ impl Fault {
             Fault::Clock(_) | Fault::Link(_) => 1,
             Fault::Freeze => 3,
             _ => 2,
+        }
+    }
+
+    /// What it may do to the server `other`.
+    pub fn harm(self, target: usize, other: usize) -> Harm {
+        match self {
+            // An advance cuts reserves, and an allocator with a wrong clock renews no lease.
+            Fault::Advance => Harm::Any,
+            Fault::Clock(_) if target == ALLOCATOR => Harm::Any,
+            Fault::Clone => Harm::None,
+            // The allocator's link leads to its standby.
+            Fault::Link(_) if target == ALLOCATOR => Harm::None,
+            Fault::Link(_) if target == other => Harm::Alone,
+            Fault::Promote(_) if other == ALLOCATOR => Harm::Any,
+            Fault::Promote(_) => Harm::Alone,
+            _ if target == other => Harm::Any,
+            _ if target == ALLOCATOR => Harm::Alone,
+            _ => Harm::None,
         }
     }
 

@@ -1,9 +1,12 @@
 //! The servers of a campaign, their writers, and what must hold between two rounds.
 
 use super::bursts;
+use super::service::{Harm, Holdings};
 use crate::operator::{is_at, retire_one};
 use crate::server::{FAKE_CLOCK, LAZY_WAL};
+use crate::writers::Calls;
 use crate::{Generator, Ledger, Link, Proxy, Refusal, Server, Writers, until};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -66,6 +69,11 @@ pub struct Fleet {
     pub backups: Option<Backups>,
     /// What this round's move may cause, and what the last one's might.
     excused: [Vec<&'static str>; 2],
+    /// For each node in this round, and in the last, whose calls may still have been under way.
+    harm: [[Harm; PINNED + 1]; 2],
+    holdings: [Holdings; PINNED + 1],
+    pub calls: Calls,
+    pub unpredicted: Vec<String>,
 }
 
 impl Node {
@@ -103,8 +111,21 @@ impl Fleet {
         allocator.add_database(DATABASES[1]);
         let link = Proxy::to(allocator.port);
         nodes.insert(ALLOCATOR, Node::new(allocator, link, &ledger));
-        let (schedule, clones, excused) = Default::default();
-        let mut fleet = Fleet { seed, schedule, ledger, nodes, standby: None, clones, backups: None, excused };
+        let (schedule, clones, excused, holdings, calls, unpredicted) = Default::default();
+        let mut fleet = Fleet {
+            seed,
+            schedule,
+            ledger,
+            nodes,
+            standby: None,
+            clones,
+            backups: None,
+            excused,
+            harm: [[Harm::Any; PINNED + 1]; 2],
+            holdings,
+            calls,
+            unpredicted,
+        };
         fleet.heal();
         fleet
     }
@@ -115,6 +136,12 @@ impl Fleet {
 
     pub fn excuse(&mut self, causes: &[&'static str]) {
         self.excused[0].extend(causes);
+    }
+
+    pub fn expect(&mut self, harm: impl Fn(usize) -> Harm) {
+        for (index, known) in self.harm[0].iter_mut().enumerate().filter(|(index, known)| harm(*index) > **known) {
+            *known = harm(index);
+        }
     }
 
     /// Makes a running server the allocator, and returns the last one. Members' links are left alone.
@@ -165,6 +192,29 @@ impl Fleet {
         }
         self.check_refusals(self.nodes.iter().flat_map(|node| &node.writers).flat_map(Writers::take_refusals));
         self.excused = [Vec::new(), std::mem::take(&mut self.excused[0])];
+        self.count_calls();
+    }
+
+    fn count_calls(&mut self) {
+        for (index, node) in self.nodes.iter().enumerate() {
+            let mut by_generator = BTreeMap::<_, Calls>::new();
+            for (generator, calls) in node.writers.iter().flat_map(Writers::take_calls) {
+                *by_generator.entry(generator).or_default() += calls;
+                self.calls += calls;
+            }
+            let holdings = &self.holdings[index];
+            for (generator, calls) in by_generator.into_iter().filter(|(_, calls)| calls.failed > 0) {
+                if !self.harm.iter().any(|harm| holdings.predicts(harm[index], generator, calls)) {
+                    let round = self.schedule.last().map_or("", |(_, round)| round);
+                    self.unpredicted
+                        .push(format!("server {index}, {generator:?}: {calls:?} with {holdings:?}, in {round}"));
+                }
+            }
+            if index != ALLOCATOR {
+                self.holdings[index] = Holdings::of(&node.server, &GENERATORS);
+            }
+        }
+        self.harm = [Default::default(), self.harm[0]];
     }
 
     pub fn await_service(&self) {

@@ -8,18 +8,15 @@
 //! is locked first and for as long, so no scope is made or moved while the tag is being dropped.
 
 use super::roster;
-use crate::logic::draw::block::{Block, MAX_STEP, Steps};
+use crate::logic::draw::block::{Block, MOST_BLOCKS, Steps};
 use crate::logic::draw::slot::SlotKey;
 use crate::logic::error::{Error, Result};
 use crate::logic::fleet::counter::CounterRow;
-use crate::logic::fleet::record::Recovery;
-use crate::logic::fleet::record::{Record, Standing};
+use crate::logic::fleet::record::{Record, Recovery, Standing};
+use crate::logic::fleet::reserve::{self, Owner, Reserve};
 use crate::logic::fleet::store::Store;
 use crate::logic::name::{self, Name};
 use crate::logic::time::Lsn;
-
-/// One call may take this many of the largest blocks, which is half of what a failover skips.
-const MOST_BLOCKS: i64 = 32;
 
 pub struct Counter<'a, S: Store> {
     store: &'a S,
@@ -31,6 +28,8 @@ pub struct Counter<'a, S: Store> {
     /// None for a tombstone.
     steps: Option<Steps>,
     record: Record,
+    /// The room that this server wants under the ceiling, for its own callers.
+    reserve: i64,
     /// The tag of a scope.
     _parent: Option<Box<Self>>,
 }
@@ -56,10 +55,14 @@ impl<'a, S: Store> Counter<'a, S> {
                 if scope.row.moved == Lsn(0) {
                     scope.row.moved = self.row.moved;
                 }
+                // Members have deleted such a row, and its ceiling with it.
+                if scope.row.value < self.row.buried {
+                    (scope.row.value, scope.row.ceiling, scope.told) = (self.row.buried, 0, None);
+                }
                 return Ok(Counter { _parent: Some(Box::new(self)), ..scope });
             }
             self.check_live()?;
-            let row = CounterRow::new(self.row.floor, &self.record, store.random() as _);
+            let row = CounterRow::new(self.row.floor.max(self.row.buried), &self.record, store.random());
             store.supply_counter(&name, row)?;
         }
     }
@@ -82,7 +85,17 @@ impl<'a, S: Store> Counter<'a, S> {
         let steps = steps(store, &tag)?;
         let row = steps.map_or(stored, |steps| stored.settled(steps, &record));
         let told = (stored.offered != 0).then_some(row);
-        Ok(Some(Counter { store, lock, row, told, key: SlotKey { source, tag }, steps, record, _parent: None }))
+        Ok(Some(Counter {
+            store,
+            lock,
+            row,
+            told,
+            key: SlotKey { source, tag },
+            steps,
+            record,
+            reserve: 0,
+            _parent: None,
+        }))
     }
 
     pub fn row(&self) -> CounterRow {
@@ -138,28 +151,76 @@ impl<'a, S: Store> Counter<'a, S> {
         Ok(())
     }
 
-    /// A block of about `wanted` values, and at least `least`. It may be served once the returned
-    /// position is durable, and not before.
-    pub fn grant(&mut self, wanted: i64, least: i64) -> Result<(Block, Lsn)> {
+    /// A block of about `wanted` values, and at least `least`. It may be served once the
+    /// returned position is durable, and not before.
+    pub fn grant(&mut self, wanted: i64, least: i64, is_for_this_server: bool) -> Result<(Block, Lsn)> {
         self.check_live()?;
-        let (tag, steps, is_restrained) = (self.key.tag, self.steps(), self.store.is_restrained());
-        let most = (MOST_BLOCKS * steps.max_step).min(MAX_STEP);
+        let (steps, most) = (self.steps(), self.steps().longest_run());
         if least > most {
             let max_step = (least as u64).div_ceil(MOST_BLOCKS as u64) as i64;
-            return Err(Error::TooMany { tag: tag.to_string(), count: least, most, max_step });
+            return Err(Error::TooMany { tag: self.key.tag.to_string(), count: least, most, max_step });
         }
+        let block = self.take(steps.allow(wanted), least)?;
+        if self.record.standing == Standing::Allocator && !self.key.is_scope() {
+            self.keep_reserve(if is_for_this_server { block.size() } else { 0 })?;
+        }
+        Ok((block, self.save()))
+    }
+
+    /// The most that one server may have in reserve.
+    pub fn share(&self) -> Result<i64> {
+        // A new column has its blocks fitted a moment before its server tells of it.
+        let fitted = || self.steps().narrowest_room(self.row.value);
+        Ok(reserve::share(self.row.value, self.store.limit_of(&self.key.tag, None)?.unwrap_or_else(fitted)))
+    }
+
+    /// For a member's reserve.
+    pub fn grant_exactly(&mut self, size: i64) -> Result<Block> {
+        let block = self.take(size, size)?;
+        self.keep_reserve(0)?;
+        self.save();
+        Ok(block)
+    }
+
+    /// The same in one write with taking it off the promise, so no standby has the one without the other.
+    pub fn keep_promise(&mut self, size: i64) -> Result<Block> {
+        self.room(size)?;
+        self.row.promised -= size;
+        self.grant_exactly(size)
+    }
+
+    fn take(&mut self, wanted: i64, least: i64) -> Result<Block> {
+        let (steps, is_restrained) = (self.steps(), self.store.is_restrained());
         if least > i64::MAX - self.row.value {
-            return Err(Error::TagExhausted(tag.to_string()));
+            return Err(Error::TagExhausted(self.key.tag.to_string()));
         }
-        let mut size = steps.allow(wanted).max(least).min(self.room(least)?);
+        let mut size = wanted.max(least).min(self.room(least)?);
         if is_restrained {
             size = size.min(self.row.allowance(steps));
         }
         if size < least.max(1) {
             return Err(Error::RESTRAINED);
         }
-        let block = self.row.grant(size, steps, is_restrained).expect("there is room for it");
-        Ok((block, self.save()))
+        Ok(self.row.grant(size, steps, is_restrained).expect("there is room for it"))
+    }
+
+    /// The allocator's own server wants as much room as it has used lately, of which `count` just now.
+    fn keep_reserve(&mut self, count: i64) -> Result<()> {
+        let (store, period) = (self.store, self.store.reserve());
+        let own = |row: Reserve| row.of(Owner::default(), store.now(), period);
+        let used = match (period, count) {
+            (0, _) => 0,
+            (_, 0) => store.reserve_of(&self.key.tag)?.map_or(0, |row| own(row).used()),
+            _ => store.change_reserve(&self.key.tag, |row| {
+                *row = own(*row);
+                row.note_use(count);
+                row.used()
+            })?,
+        };
+        if self.row.wants_room(self.steps(), used) {
+            self.reserve = used.min(self.share()? / 5 * 4);
+        }
+        Ok(())
     }
 
     /// How far the value may rise under its ceiling. If that is less than `least`, members are asked for a higher one.
@@ -168,7 +229,7 @@ impl<'a, S: Store> Counter<'a, S> {
             return Ok(i64::MAX);
         }
         // The copy that members have moved to would start the same line from the same place.
-        if self.told.is_none() && roster::has_any_moved(self.store)? {
+        if self.told.is_none() && self.store.has_any_moved()? {
             self.row.ceiling = self.row.value;
         }
         let (steps, past) = (self.steps(), self.row.value.saturating_add(least));
@@ -234,13 +295,15 @@ impl<'a, S: Store> Counter<'a, S> {
     /// Also writes down any skip that was owed, and keeps the offer ahead of need.
     pub fn save(&mut self) -> Lsn {
         let has_members = self.record.standing == Standing::Allocator;
-        if let Some(steps) = self.steps.filter(|&steps| has_members && self.row.wants_room(steps)) {
+        if let Some(steps) = self.steps.filter(|&steps| has_members && self.row.wants_room(steps, self.reserve)) {
             // A recovery resumes at the offer, and then makes its own.
             if self.record.loss().is_none() {
                 self.row.offer_room(steps);
+                self.row.offered = self.row.offered.max(self.row.value.saturating_add(self.reserve / 4 * 5));
             }
         }
-        let news = |row: CounterRow| (row.offered, row.cut, row.floor, row.tenure);
+        self.row.max_step = self.steps.map_or(self.row.max_step, |steps| steps.max_step);
+        let news = |row: CounterRow| (row.offered, row.cut, row.floor, row.buried, row.tenure);
         let has_news = has_members && self.told.map(news) != Some(news(self.row));
         let position;
         (self.row, position) = self.store.write_counter(&mut self.lock, self.row, has_news);

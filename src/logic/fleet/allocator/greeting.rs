@@ -48,6 +48,7 @@ pub fn greet(store: &impl Store, from: Sender, hello: &Hello) -> Result<Reply> {
         wants_report,
         has_facts: record.loss().is_none(),
         urgent_news: store.urgent_news(),
+        pin: store.pin(),
         waiting: waiting.map(Into::into),
     }))
 }
@@ -95,7 +96,9 @@ fn meet(store: &impl Store, from: Sender, hello: &Hello) -> Result<Option<Listin
     store.note_greeting();
     if !listing.member.is_listed || listing.has_moved || listing.member.name != hello.name {
         (listing.member.name, listing.has_moved) = (hello.name.clone(), false);
-        listing.is_related |= hello.is_related || known.is_some();
+        listing.is_related |= hello.predecessor.is_some() || known.is_some();
+        listing.source =
+            hello.predecessor.filter(|before| !before.is_replaced).map(|before| before.id).or(listing.source);
         if listing.member.is_listed {
             store.save_listing(&listing)?;
         } else {
@@ -111,7 +114,10 @@ fn meet(store: &impl Store, from: Sender, hello: &Hello) -> Result<Option<Listin
     let is_due = before.heard_at.is_none_or(|at| (store.now() - at).abs() >= store.lease_time() / 10);
     if is_due {
         listing.contact.heard_at = Some(store.now());
-        roster::remove_silent(store, &record, &listing)?;
+        // Otherwise it may be the allocator that was cut off, and the others are about to greet it too.
+        if before.heard_at.is_some_and(|at| store.now() - at < store.lease_time() / 2) {
+            roster::remove_silent(store, &record, &listing)?;
+        }
     }
     listing.contact.greeted = Some(store.start());
     if listing.contact != before {

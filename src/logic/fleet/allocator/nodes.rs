@@ -12,7 +12,7 @@ use uuid::Uuid;
 const COLLECTING: i64 = -1;
 
 /// With an `obstacle`, the allocator may not know every lease, so it only keeps running ones going.
-pub fn lease(store: &impl Store, claim: &Claim, obstacle: Option<Error>) -> Result<Lease> {
+pub fn lease(store: &impl Store, claim: &Claim, obstacle: Option<Error>) -> Result<Entry> {
     let registrar = lock(store, &store.record()?)?;
     registrar.admit(claim)?;
     store.keep_layout(registrar.layout)?;
@@ -21,21 +21,50 @@ pub fn lease(store: &impl Store, claim: &Claim, obstacle: Option<Error>) -> Resu
         Some(lease) if held.is_none() => store.lease(lease.node)?,
         _ => None,
     };
-    let entry = match (registrar.keep_going(held.as_ref(), claimed.as_ref(), claim, obstacle.is_some()), obstacle) {
+    let mut entry = match (registrar.keep_going(held.as_ref(), claimed.as_ref(), claim, obstacle.is_some()), obstacle) {
         (Some(entry), _) => entry,
         (None, Some(obstacle)) => return Err(obstacle),
         // Its old number, if any, has become the allocator's own. That range stays granted.
-        (None, None) => registrar.assign(&store.leases(None)?, claim)?,
+        (None, None) => registrar.assign(&candidates(store, claim)?, claim)?,
     };
+    let reserved_until = registrar.now + claim.reserve;
+    let is_saved = claim.held.is_some_and(|held| held.is_same(entry.lease));
+    let is_due = is_saved && !entry.pinned && reserved_until > entry.end();
+    if is_due && (registrar.is_reserved(&entry) || make_room_for_reserve(store, &registrar, &entry, claim)?) {
+        entry.reserved_until = reserved_until;
+    }
     store.save_lease(&entry)?;
-    Ok(entry.lease)
+    Ok(entry)
 }
 
-pub fn release(store: &impl Store, holder: Uuid, reached: UnixTime) -> Result<()> {
+/// The entries that decide which number a claim gets.
+fn candidates(store: &impl Store, claim: &Claim) -> Result<Vec<Entry>> {
+    let Some(pin) = claim.pin else { return store.leases(None) };
+    let Some(mut entry) = store.lease(pin)? else { return Ok(Vec::new()) };
+    // A copy that kept its source's settings takes the number while that one restarts, and has to give it back.
+    let holder = entry.member.map(|member| store.listing(member)).transpose()?.flatten();
+    if entry.pinned && holder.is_some_and(|holder| holder.source == Some(claim.member)) {
+        entry.holder = Holder::Nobody;
+    }
+    Ok(vec![entry])
+}
+
+fn make_room_for_reserve(store: &impl Store, registrar: &Registrar, entry: &Entry, claim: &Claim) -> Result<bool> {
+    let registry = store.leases(None)?;
+    let ended = registrar.end_earlier_reserves(&registry, entry, claim);
+    save(store, &ended)?;
+    Ok(!ended.is_empty() || registrar.has_room_for_reserve(&registry, store.count_listed()?))
+}
+
+pub fn release(store: &impl Store, holder: Uuid, reached: UnixTime, keeps_reserve: bool) -> Result<()> {
     let held = || store.lease_of(Holder::Member(holder));
     if held()?.is_some() {
         lock(store, &store.record()?)?;
-        save(store, held()?.map(|held| lease::release(held, reached)).as_slice())?;
+        let Some(mut entry) = held()?.map(|held| lease::release(held, reached)) else { return Ok(()) };
+        if !keeps_reserve {
+            entry.reserved_until = UnixTime::default();
+        }
+        store.save_lease(&entry)?;
     }
     Ok(())
 }
@@ -78,7 +107,11 @@ pub fn put_back(
 
 /// Whether the table has made up for all the history that it has lost.
 pub fn is_covered(store: &impl Store, record: &Record) -> Result<bool> {
-    Ok(store.registry()?.is_some_and(|found| (found.era, found.switchovers) == (record.era, switchovers(record))))
+    Ok(covers(store.registry()?, record))
+}
+
+fn covers(found: Option<Registry>, record: &Record) -> bool {
+    found.is_some_and(|found| (found.era, found.switchovers) == (record.era, switchovers(record)))
 }
 
 fn switchovers(record: &Record) -> i64 {
@@ -88,11 +121,12 @@ fn switchovers(record: &Record) -> i64 {
 /// Takes the table until the transaction ends, and first makes up for any history that it has lost.
 pub fn lock(store: &impl Store, record: &Record) -> Result<Registrar> {
     store.lock_registry()?;
-    let mut registrar = registrar(store, record)?;
-    if is_covered(store, record)? {
+    let found = store.registry()?;
+    let mut registrar = registrar_of(store, record, found)?;
+    if covers(found, record) {
         return Ok(registrar);
     }
-    let (found, all) = (store.registry()?, store.leases(None)?);
+    let all = store.leases(None)?;
     let is_recovery = record.loss().is_some() || record.recovered == record.era && record.skips.recoveries > 0;
     // Reports name nearly every holder, so a recovery holds few numbers back: those that follow theirs.
     let unnamed = if record.loss().is_some() { 0 } else { (registrar.layout.max_node() / 8).clamp(1, RESTORE_SKIP) };
@@ -104,13 +138,7 @@ pub fn lock(store: &impl Store, record: &Record) -> Result<Registrar> {
             let own = all.iter().filter(|entry| entry.holder == Holder::Allocator);
             save(store, &own.map(|entry| Entry { holder: Holder::Nobody, ..entry.clone() }).collect::<Vec<_>>())?;
             if let Some(lease) = record.own_ceiling.filter(|&ceiling| ceiling != Lease::NONE) {
-                let own = Entry {
-                    lease,
-                    holder: Holder::Nobody,
-                    name: "an earlier allocator".into(),
-                    pinned: false,
-                    renewed: store.now(),
-                };
+                let own = Entry::closed(lease, "an earlier allocator", store.now());
                 save(store, registrar.put_back(store.lease(lease.node)?.as_ref(), &own, true).as_slice())?;
             }
             let own = store.lease(registrar.own.unwrap_or(0))?;
@@ -135,13 +163,18 @@ pub fn cover_missing(store: &impl Store, record: &Record) -> Result<()> {
 }
 
 pub fn registrar(store: &impl Store, record: &Record) -> Result<Registrar> {
+    registrar_of(store, record, store.registry()?)
+}
+
+fn registrar_of(store: &impl Store, record: &Record, found: Option<Registry>) -> Result<Registrar> {
     Ok(Registrar {
         own: store.pin().or(record.own_node),
         mark: store.mark(),
         now: store.now(),
         layout: store.layout()?,
         lease_time: store.lease_time(),
-        lost_until: store.registry()?.map_or_else(UnixTime::default, |found| found.lost_until),
+        reserve: store.reserve(),
+        lost_until: found.map_or_else(UnixTime::default, |found| found.lost_until),
     })
 }
 

@@ -25,7 +25,7 @@ pub fn retire(store: &impl Store, member: &str) -> Result<Vec<String>> {
 pub fn recover(store: &impl Store) -> Result<Vec<String>> {
     let record = check(store)?;
     // Those are silent here, and still draw. Only by name can they be given up, with the copy.
-    if record.standing == Standing::Allocator && roster::has_any_moved(store)? {
+    if record.standing == Standing::Allocator && store.has_any_moved()? {
         return Err(Error::NotAllocator(Elsewhere::Copy));
     }
     let mut gone = state::missing(store, &record)?;
@@ -56,6 +56,7 @@ fn remove(store: &impl Store, record: &Record, gone: &[Listing]) -> Result<Vec<S
             state::give_up_on_reports(store, &store.record()?)?;
         }
         roster::remove(store, record, listing)?;
+        store.forget_uses(listing.member.id)?;
     }
     Ok(gone.iter().map(|listing| listing.member.name.clone()).collect())
 }

@@ -4,12 +4,13 @@
 //! The lease is written in members' transactions, and the ceiling in place, so no rollback of a
 //! caller's takes either back.
 
-use super::{nodes, state};
+use super::{nodes, roster, state};
 use crate::logic::error::{Error, Result};
 use crate::logic::fleet::lease::{self, Holder, Lease};
 use crate::logic::fleet::record::{Record, Standing};
+use crate::logic::fleet::reserve::Owner;
 use crate::logic::fleet::store::Store;
-use crate::logic::time::UnixTime;
+use crate::logic::time::{Millis, UnixTime};
 
 /// What this server may issue under, for an ID at `next`.
 pub fn lease(store: &impl Store, next: UnixTime) -> Result<Lease> {
@@ -36,6 +37,22 @@ pub fn lease(store: &impl Store, next: UnixTime) -> Result<Lease> {
     }
     store.want_ceilings_saved();
     Err(Error::AtCeiling(format!("node number {node}")))
+}
+
+/// How long this server could go on under the ceilings that members have saved, or are about to. None with no members.
+pub fn reserves_last(store: &impl Store, record: &Record) -> Result<Option<Millis>> {
+    if record.standing != Standing::Allocator || store.count_listed()? == 0 {
+        return Ok(None);
+    }
+    let (now, period, saved_until) = (store.now(), store.reserve(), roster::saved_until(store, record)?);
+    let mut spans: Vec<_> = record.own_ceiling.map(|ceiling| ceiling.until - now).into_iter().collect();
+    for (tag, reserve) in store.reserves()? {
+        let Some((row, steps)) = store.counter(&tag)?.zip(store.steps(&tag)?) else { continue };
+        let row = row.settled(steps, record);
+        let ceiling = if Some(row.moved) < saved_until { row.offered } else { row.ceiling };
+        spans.extend(reserve.of(Owner::default(), now, period).lasts(ceiling - row.value, 0, now, period));
+    }
+    Ok(spans.into_iter().min())
 }
 
 /// The first member must not have to save anything before the server goes on.
@@ -92,7 +109,11 @@ pub fn raise_ceiling(store: &impl Store, record: &Record, saved: Lease) -> Resul
 
 fn number(store: &impl Store, record: &Record) -> Result<u32> {
     if let Some(node) = store.pin().or(record.own_node) {
-        return store.layout()?.check_node(node);
+        // It would have to start where that member's reserve ends, which may be a day ahead.
+        return match store.lease(node)?.filter(|entry| entry.reserved_until > store.now().max(entry.lease.until)) {
+            Some(_) => Err(Error::RESERVED),
+            None => store.layout()?.check_node(node),
+        };
     }
     let spare = nodes::registrar(store, record)?.spare_number(&store.leases(None)?)?;
     store.change_record(|record| *record.own_node.get_or_insert(spare))

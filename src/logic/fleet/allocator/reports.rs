@@ -1,12 +1,11 @@
 //! Takes in what members have saved, and what joining databases hand over. Nothing here lowers anything.
 
 use super::counter::Counter;
-use super::tags::Asker;
-use super::{nodes, roster, state};
+use super::{nodes, reach, roster, state};
 use crate::logic::draw::block::Steps;
 use crate::logic::error::{Error, Result};
 use crate::logic::fleet::counter::CounterRow;
-use crate::logic::fleet::listing::Listing;
+use crate::logic::fleet::listing::{Contact, Listing};
 use crate::logic::fleet::protocol::{Fact, Reply, Report, TagFact};
 use crate::logic::fleet::record::Record;
 use crate::logic::fleet::store::{Inserted, Store};
@@ -51,7 +50,7 @@ fn judge(known: Option<CounterRow>, fact: TagFact, doubt: Doubt) -> Verdict {
     }
 }
 
-pub fn report(store: &impl Store, from: &mut Listing, report: &Report) -> Result<Reply> {
+pub fn report(store: &impl Store, from: &Listing, report: &Report) -> Result<Reply> {
     let (record, mut members, mut leases) = (store.record()?, Vec::new(), Vec::new());
     for fact in &report.facts {
         match fact {
@@ -73,7 +72,7 @@ pub fn report(store: &impl Store, from: &mut Listing, report: &Report) -> Result
         // The member sends its whole report again, to the new term.
         state::begin_recovery(store, &from.member.name)?;
     } else if report.is_last {
-        from.contact.reported = Some(record.term);
+        store.save_contact(from.member.id, Contact { reported: Some(record.term), ..from.contact })?;
         roster::succeed(store, &record, from.member.id, report.predecessor)?;
     }
     Ok(Reply::Done(true))
@@ -105,7 +104,8 @@ fn take_in_tag(store: &impl Store, record: &Record, tag: Name, fact: TagFact, do
     let (steps, fresh) = (steps.filter(|_| name::split(&tag).is_none()), CounterRow::new(0, record, store.random()));
     // Most facts are old news, and need no lock.
     let stored = store.counter(&tag)?;
-    if !fact.is_own && stored.is_some_and(|row| row.is_live(record) && row.value >= fact.highest.max(fact.ceiling)) {
+    let covers = |row: CounterRow| row.value >= fact.highest.max(fact.ceiling) && row.buried >= fact.buried;
+    if !fact.is_own && stored.is_some_and(|row| row.is_live(record) && covers(row)) {
         return Ok(true);
     }
     let mut is_new = stored.is_none();
@@ -117,17 +117,20 @@ fn take_in_tag(store: &impl Store, record: &Record, tag: Name, fact: TagFact, do
     let known = Some(counter.row()).filter(|_| counter.is_live() && !is_new);
     let (past, ceiling) = match judge(known, fact, doubt) {
         // What covers it may be a skip that is still owed, and the recovery must start from there.
-        Verdict::Covered if doubt == Doubt::Anything => (0, 0),
+        Verdict::Covered if doubt == Doubt::Anything || fact.buried > counter.row().buried => (0, 0),
         Verdict::Covered => return Ok(true),
         Verdict::Forgotten => return Ok(false),
         Verdict::Raise(past, ceiling) => (past, ceiling),
     };
     // A backup that has been restored can lack anything, so there a member is believed.
     if !record.loss().is_some_and(|loss| loss.is_certain) {
-        Asker::Member.check_move(&counter, past.max(ceiling / 2))?;
+        reach::check_issued(&counter, past.max(ceiling / 2).max(fact.buried))?;
     }
     let is_in_use_again = counter.is_dropped() && (past > counter.highest() || ceiling > counter.row().offered);
-    counter.edit(|row| (row.floor, row.offered) = (row.floor.max(fact.floor.min(past)), row.offered.max(ceiling)));
+    counter.edit(|row| {
+        (row.floor, row.buried) = (row.floor.max(fact.floor.min(past)), row.buried.max(fact.buried));
+        row.offered = row.offered.max(ceiling);
+    });
     if fact.is_own {
         // The newcomer holds these values already, so no member may serve them from its cache.
         counter.cut(past);

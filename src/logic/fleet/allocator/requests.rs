@@ -1,12 +1,12 @@
 //! Carries out a request in the database that has the authority for it.
 
 use super::counter::Counter;
-use super::tags::{self, Asker};
-use super::{feed, greeting, nodes, own, reports, roster, state};
+use super::reach::{self, Asker};
+use super::{feed, greeting, nodes, own, reports, reserves, state, tags};
 use crate::logic::error::{Elsewhere, Error, Result};
 use crate::logic::fleet::lease::Claim;
-use crate::logic::fleet::listing::{Comparison, Contact, Listing};
-use crate::logic::fleet::protocol::{Grant, Letter, Reply, Request};
+use crate::logic::fleet::listing::{Comparison, Listing};
+use crate::logic::fleet::protocol::{Grant, Leased, Letter, Reply, Request};
 use crate::logic::fleet::record::{Record, Standing};
 use crate::logic::fleet::store::Store;
 use crate::logic::name::Name;
@@ -19,44 +19,42 @@ pub fn serve(store: &impl Store, Letter { from, request }: &Letter) -> Result<Re
         // A reload may have come since the hello, which is where a member learns the cause.
         _ if store.is_member() => return Ok(Reply::Later(Error::NotAllocator(Elsewhere::Server).into())),
         Request::Farewell { holder, fleet } => return greeting::farewell(store, *from, holder, fleet).map(done),
-        Request::Release { holder, reached } => return nodes::release(store, holder, reached).map(done),
+        Request::Release { holder, reached, keeps_reserve } => {
+            return nodes::release(store, holder, reached, keeps_reserve).map(done);
+        }
         Request::Key { .. } | Request::Describe { .. } | Request::Fleet => return answer(store, request),
         _ => {}
     }
     let record = store.record()?;
     let is_in_step =
         |listing: &Listing| listing.member.is_listed && listing.contact.compare(from.receipt) == Comparison::InStep;
-    let Some(mut listing) =
-        store.listing(from.member)?.filter(|listing| is_in_step(listing) && from.term == record.term)
+    let Some(listing) = store.listing(from.member)?.filter(|listing| is_in_step(listing) && from.term == record.term)
     else {
         return Ok(Reply::Later(Error::LISTENING.into()));
     };
     let reply = as_reply(match request {
-        Request::Report(report) => reports::report(store, &mut listing, report),
+        Request::Report(report) => reports::report(store, &listing, report),
         // The copy will not wait for it, and holds its number back for one lease only.
-        Request::Lease(_) if !listing.vouches && roster::has_any_moved(store)? => {
-            Err(Error::NotAllocator(Elsewhere::Copy))
-        }
-        Request::Lease(claim) => lease(store, claim, greeting::owes_report(&listing, &record)),
+        Request::Lease(_) if !listing.vouches && store.has_any_moved()? => Err(Error::NotAllocator(Elsewhere::Copy)),
+        Request::Lease(claim) => lease(store, &listing, claim, greeting::owes_report(&listing, &record)),
+        Request::TopUp(asked) => reserves::top_up(store, asked, greeting::owes_report(&listing, &record)),
         _ if greeting::owes_report(&listing, &record) => Err(Error::LISTENING),
         Request::Learn(cursor) => feed::learn(store, *cursor),
         // The allocator's own server counts in the member's place, if it has adopted sequences.
         Request::OtherWriters => {
             other_writers(store).map(|count| Reply::Count(count - i64::from(!store.has_adopted_sequences())))
         }
-        _ => execute(store, request, Asker::Member),
+        _ => execute(store, request, Asker::Member(from.member)),
     })?;
     if matches!(reply, Reply::Later(_) | Reply::NoNews(_) | Reply::UnknownTag { .. } | Reply::SendSecrets) {
         return Ok(reply);
     }
-    let sent = listing.contact.sent.saturating_add(1);
-    store.save_contact(from.member, Contact { shown: from.receipt, sent, ..listing.contact })?;
-    Ok(Reply::Receipted(sent, Box::new(reply)))
+    Ok(Reply::Receipted(store.next_receipt(from.member, from.receipt)?, Box::new(reply)))
 }
 
 /// For a request from another database of this server.
 pub fn answer(store: &impl Store, request: &Request) -> Result<Reply> {
-    as_reply(execute(store, request, Asker::Member))
+    as_reply(execute(store, request, Asker::BESIDE))
 }
 
 /// Errors that another process needs to tell apart become replies.
@@ -72,7 +70,7 @@ fn as_reply(result: Result<Reply>) -> Result<Reply> {
 pub fn execute(store: &impl Store, request: &Request, asker: Asker) -> Result<Reply> {
     let done = |()| Reply::Done(true);
     match *request {
-        Request::Grant(ref asked) => grant(store, asked),
+        Request::Grant(ref asked) => grant(store, asked, asker),
         Request::Describe { tag } => {
             let counter = Counter::lock(store, tag)?;
             Ok(Reply::Tag { steps: counter.steps(), max_id: counter.highest(), stale: !counter.is_live() })
@@ -83,11 +81,10 @@ pub fn execute(store: &impl Store, request: &Request, asker: Asker) -> Result<Re
                 is_new => Ok(Reply::Done(is_new)),
             }
         }
-        Request::Alter { tag, step, max_step } => tags::alter(store, tag, step, max_step).map(done),
-        Request::Advance { tag, past, may_revive } => {
-            tags::advance(store, tag, past, may_revive, asker).map(Reply::Done)
-        }
-        Request::Drop { tag } => tags::remove(store, tag).map(done),
+        Request::Alter { tag, step, max_step } => tags::alter(store, tag, step, max_step, asker).map(done),
+        Request::Advance(ref asked) => tags::advance(store, asked, asker).map(Reply::Done),
+        Request::Drop { tag } => tags::remove(store, tag, asker).map(done),
+        Request::Uses(ref uses) => store.save_uses(asker.server(), uses).map(|()| Reply::Done(false)),
         Request::CreateKey { name, ref key, if_not_exists } => {
             let record = resume_for_keys(store)?;
             match store.insert_key(&name, key)? {
@@ -112,25 +109,29 @@ fn other_writers(store: &impl Store) -> Result<i64> {
     if state::resume(store)?.standing == Standing::Allocator { store.count_listed() } else { Ok(0) }
 }
 
-fn lease(store: &impl Store, claim: &Claim, owes_report: bool) -> Result<Reply> {
+fn lease(store: &impl Store, from: &Listing, claim: &Claim, owes_report: bool) -> Result<Reply> {
     let obstacle = match state::resume(store) {
         Err(obstacle) => Some(obstacle),
         Ok(_) if owes_report => Some(Error::LISTENING),
         // A switchover allows for lost renewals, but not for lost leases.
         Ok(_) => store.is_restrained().then_some(Error::RESTRAINED),
     };
-    nodes::lease(store, claim, obstacle).map(Reply::Lease)
+    // Only a member that vouches is sure to be waited for, and so to bring its reserve to a recovery.
+    let reserve = if from.vouches && obstacle.is_none() { claim.reserve.min(store.reserve()) } else { 0 };
+    let entry = nodes::lease(store, &Claim { member: from.member.id, reserve, ..claim.clone() }, obstacle)?;
+    let (lease, reserved_until, ripening) = (entry.lease, entry.reserved_until, reserves::ripening(store)?);
+    Ok(Reply::Leased(Leased { lease, reserved_until, ripening }))
 }
 
-fn grant(store: &impl Store, &Grant { tag, step, least, above }: &Grant) -> Result<Reply> {
+fn grant(store: &impl Store, &Grant { tag, step, least, above }: &Grant, asker: Asker) -> Result<Reply> {
     state::check_gathered(store, &state::resume(store)?)?;
     let mut counter = Counter::lock(store, tag)?;
     // The member has issued values that this counter never granted, so nobody else may serve them.
     if counter.is_live() && above > counter.highest() {
-        Asker::Member.check_move(&counter, above)?;
+        reach::check_issued(&counter, above)?;
         counter.cut(above);
     }
-    let (block, _) = counter.grant(step, least)?;
+    let (block, _) = counter.grant(step, least, asker.server().is_nil())?;
     Ok(Reply::Block { block, steps: counter.steps(), ceiling: counter.row().offered })
 }
 

@@ -47,7 +47,7 @@ pub fn revision(store: &impl Store, record: &Record) -> Result<i64> {
 pub fn add(store: &impl Store, record: &Record, listing: &mut Listing) -> Result<()> {
     // The copy that the others have moved to would never hear of this one's grants. A recovery waits
     // for those others, and this may be the successor of one.
-    if record.loss().is_none() && has_any_moved(store)? {
+    if record.loss().is_none() && store.has_any_moved()? {
         return Err(Error::NotAllocator(Elsewhere::Copy));
     }
     listing.member.revision = lock(store, record)?;
@@ -58,10 +58,6 @@ pub fn add(store: &impl Store, record: &Record, listing: &mut Listing) -> Result
 pub fn remove(store: &impl Store, record: &Record, listing: &Listing) -> Result<()> {
     let member = KnownMember { is_listed: false, revision: lock(store, record)?, ..listing.member.clone() };
     store.save_listing(&Listing { member, vouches: false, has_moved: false, ..listing.clone() })
-}
-
-pub fn has_any_moved(store: &impl Store) -> Result<bool> {
-    Ok(store.listed()?.iter().any(|listing| listing.has_moved))
 }
 
 /// Every offer from before this position is saved by a member that vouches. None with no members,
@@ -130,6 +126,7 @@ pub fn succeed(store: &impl Store, record: &Record, id: uuid::Uuid, predecessor:
     };
     for replaced in store.listed()?.iter().filter(|listing| listing.member.id != id && is_replaced(listing)) {
         remove(store, record, replaced)?;
+        store.forget_uses(replaced.member.id)?;
         if replaced.vouches
             && let Some(heir) = store.listing(id)?
         {

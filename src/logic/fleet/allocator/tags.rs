@@ -1,31 +1,14 @@
 //! Creating, changing and dropping the tags of this database.
 
 use super::counter::{self, Counter};
+use super::reach::Asker;
 use crate::logic::draw::block::Steps;
 use crate::logic::error::{Error, Result};
 use crate::logic::fleet::counter::{CounterRow, STALE};
+use crate::logic::fleet::protocol::Advance;
 use crate::logic::fleet::record::{Record, Standing};
 use crate::logic::fleet::store::{Inserted, Store};
 use crate::logic::name::{self, Name};
-
-/// A member cannot move a tag that others use beyond this, so half of bigint is always left.
-const MEMBERS_LIMIT: i64 = 1 << 62;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Asker {
-    /// A session in this database.
-    Own,
-    Member,
-}
-
-impl Asker {
-    pub fn check_move(self, counter: &Counter<impl Store>, past: i64) -> Result<()> {
-        if self == Asker::Member && past > MEMBERS_LIMIT.max(counter.highest()) {
-            return Err(Error::TooFar { tag: counter.key().tag.to_string(), past });
-        }
-        Ok(())
-    }
-}
 
 /// Says whether the tag is new.
 pub fn create(
@@ -43,8 +26,7 @@ pub fn create(
     let (steps, record) = (Steps::new(steps.step, steps.max_step)?, store.record()?);
     // Its former fleet may have used the tag, so the default start proves nothing.
     let is_live = record.standing != Standing::Joined || start > 1;
-    let row =
-        CounterRow { floor: start - 1, is_for_sequence, ..CounterRow::new(start - 1, &record, store.random() as _) };
+    let row = CounterRow { floor: start - 1, is_for_sequence, ..CounterRow::new(start - 1, &record, store.random()) };
     let inserted =
         store.insert_tag(tag, steps, CounterRow { tenure: if is_live { row.tenure } else { STALE }, ..row })?;
     if inserted == Inserted::Nothing {
@@ -52,7 +34,7 @@ pub fn create(
     }
     if inserted == Inserted::Tag {
         let mut counter = Counter::lock(store, tag)?;
-        asker.check_move(&counter, start - 1)?;
+        asker.check_advance(store, &counter, start - 1, start - 1)?;
         counter.raise(start - 1);
         counter.edit(|row| (row.floor, row.is_for_sequence) = (row.floor.max(start - 1), is_for_sequence));
         if is_live {
@@ -67,9 +49,10 @@ pub fn create(
     Ok(true)
 }
 
-pub fn alter(store: &impl Store, tag: Name, step: Option<i64>, max_step: Option<i64>) -> Result<()> {
+pub fn alter(store: &impl Store, tag: Name, step: Option<i64>, max_step: Option<i64>, asker: Asker) -> Result<()> {
     let mut counter = lock_for_change(store, tag)?;
     let steps = Steps::new(step.unwrap_or(counter.steps().step), max_step.unwrap_or(counter.steps().max_step))?;
+    asker.check_steps(store, &counter, steps)?;
     if steps.max_step < counter.steps().max_step {
         // While it collects reports, anything under the ceiling may have been issued.
         if store.record()?.loss().is_none() {
@@ -84,7 +67,7 @@ pub fn alter(store: &impl Store, tag: Name, step: Option<i64>, max_step: Option<
 }
 
 /// Says whether a value that would have been issued was given up. It takes no lock that lasts.
-pub fn advance(store: &impl Store, tag: Name, past: i64, may_revive: bool, asker: Asker) -> Result<bool> {
+pub fn advance(store: &impl Store, &Advance { tag, past, stored, may_revive }: &Advance, asker: Asker) -> Result<bool> {
     let record = store.record()?;
     if may_revive && record.standing == Standing::Joined {
         create(store, name::split(&tag).map_or(tag, |(tag, _)| name::clip(tag)), 1, Steps::default(), false, asker)?;
@@ -93,7 +76,7 @@ pub fn advance(store: &impl Store, tag: Name, past: i64, may_revive: bool, asker
     if !may_revive {
         counter.check_live()?;
     }
-    asker.check_move(&counter, past)?;
+    asker.check_advance(store, &counter, past, stored)?;
     let (rise, was_stale) = (past.saturating_sub(counter.highest()), !counter.is_live());
     counter.prepare_advance(past)?;
     // Its scopes may have been used elsewhere too.
@@ -106,8 +89,9 @@ pub fn advance(store: &impl Store, tag: Name, past: i64, may_revive: bool, asker
 }
 
 /// Until the transaction ends, grants of the tag wait for the lock on its counter's row.
-pub fn remove(store: &impl Store, tag: Name) -> Result<()> {
+pub fn remove(store: &impl Store, tag: Name, asker: Asker) -> Result<()> {
     let mut counter = lock_for_change(store, tag)?;
+    asker.check_drop(store, &counter)?;
     counter.cut(counter.highest());
     let is_shared = store.record()?.standing != Standing::Alone;
     store.discard_scopes(&tag);
@@ -127,12 +111,12 @@ pub fn restart(store: &impl Store, tag: Name, past: i64, may_roll_back: bool) ->
     if may_roll_back {
         let steps = counter.steps();
         drop(counter);
-        remove(store, tag)?;
+        remove(store, tag, Asker::Own)?;
         return create(store, tag, past.saturating_add(1), steps, true, Asker::Own).map(drop);
     }
     // A caller that finds the old slot empty looks the tag up again.
     counter.cut(counter.highest());
-    let afresh = CounterRow::new(past, &store.record()?, store.random() as _);
+    let afresh = CounterRow::new(past, &store.record()?, store.random());
     counter.edit(|row| *row = CounterRow { floor: past, is_for_sequence: true, ..afresh });
     counter.save();
     Ok(())
@@ -140,7 +124,7 @@ pub fn restart(store: &impl Store, tag: Name, past: i64, may_roll_back: bool) ->
 
 /// Has the tag go on from where it is if the transaction that creates it rolls back.
 pub fn keep_counter(store: &impl Store, tag: Name) -> Result<()> {
-    store.supply_counter(&tag, CounterRow::new(0, &store.record()?, store.random() as _))
+    store.supply_counter(&tag, CounterRow::new(0, &store.record()?, store.random()))
 }
 
 fn lock_for_change<S: Store>(store: &S, tag: Name) -> Result<Counter<'_, S>> {
@@ -153,7 +137,7 @@ fn lock_supplied<S: Store>(store: &S, tag: Name) -> Result<Counter<'_, S>> {
     if name::split(&tag).is_none() && counter::steps(store, &tag)?.is_some() {
         store.supply_counter(
             &tag,
-            CounterRow { tenure: STALE, ..CounterRow::new(0, &store.record()?, store.random() as _) },
+            CounterRow { tenure: STALE, ..CounterRow::new(0, &store.record()?, store.random()) },
         )?;
     }
     Counter::lock(store, tag)

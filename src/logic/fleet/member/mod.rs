@@ -6,23 +6,28 @@
 //!
 //! A renewal travels in a batch of its own, ahead of all other work, so no request can hold it up.
 
+mod leasing;
 mod replies;
+mod reserves;
 
-use super::lease::{Claim, Holder, Lease};
+use super::allocator::scopes;
+use super::lease::{Holder, Lease};
 use super::memory::{self, Page};
 use super::protocol::{Cursor, Fact, Hello, Letter, Reply, Report, Request, Sender, Welcome};
 use super::record::{FleetId, Record, Standing};
 use super::seat::{Place, Seat};
 use super::store::Store;
 use crate::logic::codes::layout::Layout;
-use crate::logic::draw::mark;
 use crate::logic::draw::slot::RETRY;
 use crate::logic::error::{Failure, Result};
 use crate::logic::name::Name;
 use crate::logic::time::{Millis, Monotonic, UnixTime};
+use std::collections::BTreeMap;
 use uuid::Uuid;
 
 pub const HEARTBEAT: Millis = 1000;
+/// How long callers' requests stay in their queue while the allocator takes none. Then reserves serve those that they can.
+const HELD_UP: Millis = 300;
 
 /// What a member sees at one moment.
 #[derive(Clone, Copy)]
@@ -33,6 +38,13 @@ pub struct Situation {
     pub is_standby: bool,
     /// The layout, and the time in the last snowflake ID. None while the bit widths are invalid.
     pub generator: Option<(Layout, UnixTime)>,
+}
+
+impl Situation {
+    /// A standby only fetches keys, so nobody has to hear of it.
+    fn next_heartbeat(&self) -> Monotonic {
+        self.now + if self.is_standby { 10 * HEARTBEAT } else { HEARTBEAT }
+    }
 }
 
 /// What the routes of a server's databases depend on.
@@ -50,11 +62,17 @@ pub enum Effect<C> {
     Answer(C, Reply),
     /// The allocator did not get round to this request.
     Unanswered(C),
+    /// It takes none just now, and no reserve serves this one.
+    Unserved(C),
     /// What the generator may issue under from now on.
     Lease(Option<Lease>),
+    /// The same until the next `Lease`, while none can be renewed.
+    ReservedLease(Lease),
     LeaseRefused(Failure),
     /// Cached values up to here are given up.
     Cut(Name, i64),
+    /// The tag is dropped.
+    DiscardScopes(Name),
     /// The allocator has found that it forgot grants, so those that it made since may be repeats.
     DiscardBlocks,
     /// Only to be logged: `membership` is what stops callers. The lease is kept, since the fleet's own allocator may come back.
@@ -108,6 +126,21 @@ pub struct Member<C> {
     claimed_at: Monotonic,
     /// When to send the next page of the report, or of learning.
     page_at: Monotonic,
+    sent_at: Monotonic,
+    /// Since when the allocator has answered, and taken no caller's request.
+    held_up_since: Option<Monotonic>,
+    /// Since its last receipt it has sent a request whose reply it never saved.
+    has_lost_reply: bool,
+    /// The tags whose reserves may be short, each with when to ask.
+    short: BTreeMap<String, Monotonic>,
+    may_all_be_short: bool,
+    /// When it got its lease, and when it heard of a reserve for that on this connection.
+    leased_at: Monotonic,
+    reserved_at: Option<Monotonic>,
+    unleased_since: Option<Monotonic>,
+    is_on_reserve: bool,
+    /// Dropped tags whose scopes it is deleting, each with how far it has got.
+    burials: Vec<(Name, Option<String>)>,
 }
 
 impl<C> Member<C> {
@@ -135,6 +168,16 @@ impl<C> Member<C> {
             renew_at: never,
             claimed_at: never,
             page_at: never,
+            sent_at: never,
+            held_up_since: None,
+            has_lost_reply: false,
+            short: BTreeMap::new(),
+            may_all_be_short: true,
+            leased_at: never,
+            reserved_at: None,
+            unleased_since: None,
+            is_on_reserve: false,
+            burials: Vec::new(),
         }
     }
 
@@ -150,19 +193,26 @@ impl<C> Member<C> {
             .is_some_and(|welcome| !welcome.wants_report && self.membership().fleet == Some(welcome.fleet))
     }
 
+    fn is_served(&self) -> bool {
+        self.is_in_step() && self.welcome.as_ref().is_some_and(|welcome| welcome.waiting.is_none())
+    }
+
     /// When `next_batch` will have something to send even if no caller asks.
     pub fn wake_at(&self) -> Monotonic {
-        if self.welcome.is_none() { self.hello_at } else { self.hello_at.min(self.renew_at).min(self.page_at) }
+        if self.welcome.is_none() {
+            return self.hello_at;
+        }
+        let next = self.hello_at.min(self.renew_at).min(self.page_at);
+        match self.restock_at() {
+            _ if !self.burials.is_empty() => Monotonic::default(),
+            Some(restock_at) if self.is_served() => next.min(restock_at),
+            _ => next,
+        }
     }
 
     /// For a new address, where anyone may answer.
     pub fn forget_allocator(&mut self) {
         self.is_in_other_fleet = false;
-    }
-
-    /// For once the generator is closed at `reached`, after which this member claims nothing.
-    pub fn release(&self, reached: UnixTime) -> Letter {
-        self.letter(Request::Release { holder: self.holder, reached })
     }
 
     /// What to tell the allocator at the address before this one, once this one has welcomed us.
@@ -201,6 +251,7 @@ impl<C> Member<C> {
                 // The old fleet's lease means nothing in the new.
                 (self.is_in_other_fleet, self.lease, self.hello_at) = (false, None, Monotonic::default());
                 effects.push(Effect::Lease(None));
+                self.give_up_reserves(home, effects)?;
                 self.change_record(home, |record| record.former_fleet = Some(record.fleet))?;
                 self.seat = Seat { receipt: 0, saved: None, ..self.seat };
                 Some(Reply::Done(true))
@@ -217,22 +268,36 @@ impl<C> Member<C> {
         home: Option<&impl Store>,
         at: &Situation,
         due: impl FnOnce() -> Vec<(C, Request)>,
+        effects: &mut Vec<Effect<C>>,
     ) -> Result<Vec<Letter>> {
         let mut work = Vec::new();
         if let Some(is_waiting) = self.welcome.as_ref().map(|welcome| welcome.waiting.is_some()) {
-            if let Some(claim) = self.claim(at) {
+            if let Some(claim) = self.claim(home, at) {
                 work.push((None, Request::Lease(claim)));
             } else {
-                work.extend(self.page(home, at)?.map(|request| (None, request)));
-                if !is_waiting && (at.is_standby || self.is_in_step()) {
-                    work.extend(due().into_iter().map(|(caller, request)| (Some(caller), request)));
+                work.extend(self.page(home, at, effects)?.map(|request| (None, request)));
+                let is_served = self.is_served() || at.is_standby && !is_waiting;
+                self.held_up_since = (!is_served).then(|| self.held_up_since.unwrap_or(at.now));
+                if self.held_up_since.is_none_or(|since| at.now >= since + HELD_UP) {
+                    for (caller, request) in due() {
+                        match self.ask_to_take(home.filter(|_| !at.is_standby), &request)? {
+                            Some(top_up) => work.push((Some(caller), top_up)),
+                            None if is_served => work.push((Some(caller), request)),
+                            None => effects.push(Effect::Unserved(caller)),
+                        }
+                    }
                 }
+                if self.is_served() {
+                    let top_ups = self.restock(home, at, &work)?;
+                    work.extend(top_ups.into_iter().map(|request| (None, request)));
+                }
+                self.forget_buried(home)?;
             }
         }
         if work.is_empty() && at.now < self.hello_at {
             return Ok(Vec::new());
         }
-        self.hello_at = at.now + HEARTBEAT;
+        (self.hello_at, self.sent_at) = (at.next_heartbeat(), at.now);
         let own = home
             .filter(|_| self.seat.saved.is_some())
             .map(|home| home.lease_of(Holder::Allocator))
@@ -243,7 +308,7 @@ impl<C> Member<C> {
             name: self.name.clone(),
             fleet: self.fleet(),
             is_standby: at.is_standby,
-            is_related: self.seat.predecessor.is_some(),
+            predecessor: self.seat.predecessor,
             saved: self.seat.saved,
             own: own.map(|entry| entry.lease),
         };
@@ -265,7 +330,11 @@ impl<C> Member<C> {
         for (caller, request) in self.in_flight.clone() {
             let reply = match replies.next() {
                 Some(Reply::Receipted(receipt, reply)) => {
-                    self.seat.receipt = receipt;
+                    // Another run from the same disk has had the receipts in between, and may have drawn on the reserves.
+                    if receipt != self.seat.receipt + 1 && !self.has_lost_reply {
+                        self.give_up_reserves(home, &mut effects)?;
+                    }
+                    (self.seat.receipt, self.has_lost_reply) = (receipt, false);
                     *reply
                 }
                 Some(Reply::Failed(failure)) => Reply::failed(failure),
@@ -275,9 +344,12 @@ impl<C> Member<C> {
                     continue;
                 }
             };
-            match caller {
-                Some(caller) => effects.push(Effect::Answer(caller, self.save_answer(home, &request, reply)?)),
-                None => self.on_own_reply(home, request, reply, at, &mut effects)?,
+            match (caller, request) {
+                (_, Request::TopUp(asked)) => effects.extend(self.on_top_up(home, caller, &asked, reply, at)?),
+                (Some(caller), request) => {
+                    effects.push(Effect::Answer(caller, self.save_answer(home, &request, reply)?))
+                }
+                (None, request) => self.on_own_reply(home, request, reply, at, &mut effects)?,
             }
         }
         Ok(effects)
@@ -308,6 +380,8 @@ impl<C> Member<C> {
     pub fn on_lost_connection(&mut self) -> Vec<(C, Request)> {
         (self.welcome, self.hello_at, self.seat) = (None, Monotonic::default(), self.stored_seat);
         (self.reporting, self.round, self.page_at) = (None, None, Monotonic::default());
+        (self.renew_at, self.reserved_at) = (Monotonic::default(), None);
+        self.has_lost_reply |= self.in_flight.len() > 1;
         let lost = std::mem::take(&mut self.in_flight).into_iter();
         lost.filter_map(|(caller, request)| Some((caller?, request))).collect()
     }
@@ -338,25 +412,20 @@ impl<C> Member<C> {
         home.map_or(Ok(()), |home| memory::save(home, &self.record, fact))
     }
 
-    /// Renews once a tenth of the lease is used, or sooner if IDs that run ahead are near its end.
-    fn claim(&mut self, at: &Situation) -> Option<Claim> {
-        // Its first lease would take the place of a row that it has yet to report.
-        let Some((layout, reached)) =
-            at.generator.filter(|_| !at.is_standby && (self.lease.is_some() || self.is_in_step()))
-        else {
-            self.renew_at = at.now + HEARTBEAT;
-            return None;
-        };
-        let left = self.lease.map_or(0, |lease| lease.until - at.clock.max(reached));
-        if at.now < self.renew_at && (left > mark::LEAD || at.now < self.claimed_at + RETRY) {
-            return None;
+    /// A page at a time, so that a million of them hold up no caller.
+    fn forget_buried(&mut self, home: Option<&impl Store>) -> Result<()> {
+        if let Some((home, (tag, after))) = home.zip(self.burials.pop()) {
+            self.burials.extend(scopes::forget(home, tag, after.as_deref())?.map(|last| (tag, Some(last))));
         }
-        (self.claimed_at, self.renew_at) = (at.now, at.now + RETRY);
-        let (holder, name, pin, lease_time) = (self.holder, self.name.clone(), self.pin, at.lease_time);
-        Some(Claim { holder, name, pin, layout, lease_time, clock: at.clock, reached, held: self.lease })
+        Ok(())
     }
 
-    fn page(&mut self, home: Option<&impl Store>, at: &Situation) -> Result<Option<Request>> {
+    fn page(
+        &mut self,
+        home: Option<&impl Store>,
+        at: &Situation,
+        effects: &mut Vec<Effect<C>>,
+    ) -> Result<Option<Request>> {
         let Some(welcome) = self.welcome.clone() else { return Ok(None) };
         if at.now < self.page_at {
             return Ok(None);
@@ -366,12 +435,12 @@ impl<C> Member<C> {
         if !at.is_standby && (welcome.wants_report || !self.record.has_joined(welcome.fleet)) {
             // Rows that an open transaction is adding would be missing from the report.
             if self.reporting.is_some() || !home.map_or(Ok(false), |home| home.has_other_writers())? {
-                return self.report(home, welcome.fleet).map(Some);
+                return self.report(home, welcome.fleet, effects).map(Some);
             }
             return Ok(None);
         }
         if at.is_standby || home.is_none() || !welcome.has_facts {
-            self.page_at = at.now + HEARTBEAT;
+            self.page_at = at.next_heartbeat();
             return Ok(None);
         }
         if let Some((cursor, _)) = self.round {
@@ -382,7 +451,7 @@ impl<C> Member<C> {
     }
 
     /// The same page until it is taken.
-    fn report(&mut self, home: Option<&impl Store>, fleet: FleetId) -> Result<Request> {
+    fn report(&mut self, home: Option<&impl Store>, fleet: FleetId, effects: &mut Vec<Effect<C>>) -> Result<Request> {
         if self.reporting.is_none() {
             // Only a member's copy of the list and the leases is of any use to an allocator.
             if let Some(home) = home.filter(|_| self.record.standing != Standing::Joined && self.record.fleet == fleet)
@@ -391,6 +460,7 @@ impl<C> Member<C> {
             }
             // Its own counters are durably stale before the allocator hears of them.
             if !self.record.has_joined(fleet) {
+                self.give_up_reserves(home, effects)?;
                 self.change_record(home, |record| record.join(fleet))?;
             }
         }

@@ -1,18 +1,15 @@
 //! What each reply means to a member, and what it saves of it.
 
+use super::leasing::LEAST_RENEWAL;
 use super::{Effect, HEARTBEAT, Member, Reporting, Situation, fresh_id};
 use crate::logic::draw::slot::RETRY;
-use crate::logic::error::{Error, QUERY_CANCELED, Result};
-use crate::logic::fleet::lease::{Entry, Holder, Lease};
+use crate::logic::error::{Error, NOT_IN_PREREQUISITE_STATE, QUERY_CANCELED, Result};
 use crate::logic::fleet::memory;
-use crate::logic::fleet::protocol::{Fact, Facts, Grant, Reply, Request, TagFact, Welcome};
+use crate::logic::fleet::protocol::{Advance, Fact, Facts, Reply, Request, TagFact, Welcome};
 use crate::logic::fleet::store::Store;
-use crate::logic::name::clip;
-use crate::logic::time::{Millis, Monotonic};
+use crate::logic::name::{self, clip};
+use crate::logic::time::Monotonic;
 use uuid::Uuid;
-
-/// The shortest time between renewals.
-const LEAST_RENEWAL: Millis = 100;
 
 impl<C> Member<C> {
     pub(super) fn on_own_reply(
@@ -28,7 +25,7 @@ impl<C> Member<C> {
             (self.claimed_at, self.renew_at) = (at.now, at.now + RETRY);
         }
         match (request, reply) {
-            (_, Reply::Welcome(welcome)) => self.on_welcome(welcome, at, effects),
+            (_, Reply::Welcome(welcome)) => self.on_welcome(home, welcome, at, effects)?,
             (_, Reply::Itself) => {
                 self.welcome = None;
                 effects.push(Effect::Itself);
@@ -38,15 +35,16 @@ impl<C> Member<C> {
                 effects.push(Effect::OtherFleet);
             }
             (_, Reply::Copied) => {
-                self.seat =
-                    self.seat.succeed(true, home.map_or(Uuid::from_u128(self.seat.member.as_u128() + 1), fresh_id));
+                self.give_up_reserves(home, effects)?;
+                let id = home.map_or(Uuid::from_u128(self.seat.member.as_u128() + 1), fresh_id);
+                self.seat = self.seat.succeed(true, true, id);
                 (self.welcome, self.reporting, self.round, self.hello_at) = (None, None, None, at.now);
             }
             (_, Reply::SendSecrets) => {
                 self.reporting.iter_mut().for_each(|reporting| reporting.has_secrets = true);
                 self.page_at = at.now;
             }
-            (_, Reply::Lease(lease)) => self.on_lease(home, lease, at, effects)?,
+            (Request::Lease(claim), Reply::Leased(leased)) => self.on_lease(home, &claim, leased, at, effects)?,
             (_, Reply::Facts(facts)) => self.on_facts(home, facts, at, effects)?,
             (_, Reply::NoNews(pause)) => {
                 self.page_at = at.now + pause.max(1);
@@ -59,7 +57,17 @@ impl<C> Member<C> {
                 effects.push(Effect::HangUp(failure.explain()))
             }
             (Request::Lease(_), Reply::Failed(failure)) if failure.sqlstate != QUERY_CANCELED => {
+                // A wrong clock or layout would be as wrong in the reserve.
+                match failure.sqlstate == NOT_IN_PREREQUISITE_STATE {
+                    true => self.close_reserved_lease(effects),
+                    false if self.pin.is_none() => self.on_no_lease(home, at, effects)?,
+                    false => {}
+                }
                 effects.push(Effect::LeaseRefused(failure))
+            }
+            (Request::Lease(_), Reply::Failed(failure) | Reply::Later(failure)) => {
+                self.on_no_lease(home, at, effects)?;
+                effects.push(Effect::Trouble(failure))
             }
             (_, Reply::Failed(failure) | Reply::Later(failure)) => effects.push(Effect::Trouble(failure)),
             (Request::Report(_), _) => self.on_reported(home, at)?,
@@ -68,14 +76,22 @@ impl<C> Member<C> {
         Ok(())
     }
 
-    fn on_welcome(&mut self, welcome: Welcome, at: &Situation, effects: &mut Vec<Effect<C>>) {
+    fn on_welcome(
+        &mut self,
+        home: Option<&impl Store>,
+        welcome: Welcome,
+        at: &Situation,
+        effects: &mut Vec<Effect<C>>,
+    ) -> Result<()> {
         let before = self.last_welcome.replace(welcome.clone());
         if before.as_ref().is_some_and(|before| before.start == welcome.start && before.era != welcome.era) {
             effects.push(Effect::DiscardBlocks);
+            self.give_up_reserves(home, effects)?;
         }
         if before.as_ref().is_none_or(|before| (before.start, before.term) != (welcome.start, welcome.term)) {
             // The lease may be one that this allocator has lost.
             (self.reporting, self.round, self.renew_at, self.page_at) = (None, None, at.now, at.now);
+            self.reserved_at = None;
         }
         if !at.is_standby {
             self.seat.term = welcome.term;
@@ -84,6 +100,9 @@ impl<C> Member<C> {
             } else if self.record.has_joined(welcome.fleet) {
                 self.seat.era = welcome.era;
             }
+        }
+        if self.lease.is_some_and(|lease| Some(lease.node) == welcome.pin) {
+            self.renew_at = self.renew_at.min(self.claimed_at + HEARTBEAT);
         }
         let has_new_facts = welcome.has_facts && before.as_ref().is_some_and(|before| !before.has_facts);
         let is_report_new = welcome.wants_report && self.welcome.as_ref().is_none_or(|last| !last.wants_report);
@@ -102,34 +121,10 @@ impl<C> Member<C> {
         }
         effects.push(Effect::Welcomed { waiting: welcome.waiting.clone() });
         (self.welcome, self.is_in_other_fleet) = (Some(welcome), false);
-    }
-
-    fn on_lease(
-        &mut self,
-        home: Option<&impl Store>,
-        granted: Lease,
-        at: &Situation,
-        effects: &mut Vec<Effect<C>>,
-    ) -> Result<()> {
-        let left = (granted.until - at.clock).clamp(0, at.lease_time);
-        // Renewing is how the holder of a pin shows that it is alive.
-        self.renew_at =
-            at.now + (left / 10).clamp(LEAST_RENEWAL, if self.pin.is_some() { HEARTBEAT } else { Millis::MAX });
-        let until =
-            self.lease.filter(|held| held.is_same(granted)).map_or(granted.until, |held| held.until.max(granted.until));
-        let (lease, holder) = (Lease { until, ..granted }, Holder::Member(self.holder));
-        self.save(
-            home,
-            &Fact::Lease(Entry {
-                lease,
-                holder,
-                name: self.name.clone(),
-                pinned: self.pin.is_some(),
-                renewed: at.clock,
-            }),
-        )?;
-        self.lease = Some(lease);
-        effects.push(Effect::Lease(self.lease));
+        // It claims no first lease before its report is taken.
+        if self.lease.is_none() && !self.is_in_step() {
+            self.on_no_lease(home, at, effects)?;
+        }
         Ok(())
     }
 
@@ -160,11 +155,22 @@ impl<C> Member<C> {
         let Some(home) = home else { return Ok(()) };
         let mut list = self.round.take().map_or_else(Vec::new, |(_, list)| list);
         for fact in facts {
-            if let Fact::Tag(tag, TagFact { cut, .. }) = &fact
-                && *cut > 0
-                && home.counter(tag)?.is_none_or(|row| row.cut < *cut)
-            {
-                effects.push(Effect::Cut(clip(tag), *cut));
+            if let Fact::Tag(tag, TagFact { cut, buried, steps, .. }) = &fact {
+                let known = home.counter(tag)?.unwrap_or_default();
+                if known.cut < *cut {
+                    effects.push(Effect::Cut(clip(tag), *cut));
+                    self.cut_reserve(Some(home), tag, *cut)?;
+                }
+                if steps.is_none() && name::split(tag).is_none() {
+                    effects.push(Effect::DiscardScopes(clip(tag)));
+                }
+                if known.buried < *buried && !self.burials.contains(&(clip(tag), None)) {
+                    self.burials.insert(0, (clip(tag), None));
+                }
+                // A column may have come before its tag.
+                if steps.is_some() && name::split(tag).is_none() && home.reserve_of(tag)?.is_some() {
+                    self.may_be_short(tag);
+                }
             }
             if matches!(fact, Fact::Member(_)) { list.push(fact) } else { memory::save(home, &self.record, &fact)? }
         }
@@ -184,10 +190,23 @@ impl<C> Member<C> {
     /// Saves what a caller was granted or has made, without waiting to learn of it.
     pub(super) fn save_answer(&mut self, home: Option<&impl Store>, request: &Request, reply: Reply) -> Result<Reply> {
         let fact = match (request, &reply) {
-            (Request::Grant(Grant { tag, .. }), &Reply::Block { block, steps, ceiling }) => Fact::Tag(
-                tag.to_string(),
-                TagFact { highest: block.last, ceiling, steps: Some(steps), ..TagFact::default() },
-            ),
+            (Request::Grant(grant), &Reply::Block { block, steps, ceiling }) => {
+                let fact = TagFact { highest: block.last, ceiling, steps: Some(steps), ..TagFact::default() };
+                self.save(home, &Fact::Tag(grant.tag.to_string(), fact))?;
+                return Ok(Reply::Block { block: self.pass_through_reserve(home, grant, block)?, steps, ceiling });
+            }
+            (Request::Uses(uses), Reply::Done(_)) => {
+                uses.tags.iter().try_for_each(|(tag, _)| self.keep_reserve(home, tag))?;
+                return Ok(reply);
+            }
+            (&Request::Advance(Advance { tag, past, .. }), &Reply::Done(has_skipped)) => {
+                self.page_at = Monotonic::default();
+                return Ok(Reply::Done(self.cut_reserve(home, &tag, past)? || has_skipped));
+            }
+            (Request::Drop { tag }, Reply::Done(_)) => {
+                self.page_at = Monotonic::default();
+                return self.cut_reserve(home, tag, i64::MAX).map(|_| reply);
+            }
             (Request::CreateKey { name, key, .. }, Reply::Done(true)) | (Request::Key { name }, Reply::Key(key)) => {
                 if let Some(home) = home
                     && home.key(name)?.is_some_and(|own| own != *key)
