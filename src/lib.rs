@@ -41,7 +41,7 @@ pub extern "C-unwind" fn _PG_init() {
     pg::label::register(columns::ddl::check_label);
     if pg::process::is_preloading() {
         settings::define();
-        shared::memory::reserve();
+        shared::parts::reserve();
         pg::cache::install_callbacks();
         pg::planner::install(columns::bridge::HOOKS);
         let (before, after) = (columns::ddl::before, columns::ddl::after);

@@ -4,7 +4,7 @@
 use crate::logic::error::{Elsewhere, Error, Result};
 use crate::pg::origin::{self, Home};
 use crate::pg::{database, recovery, xact};
-use crate::shared::memory::{self, Shared};
+use crate::shared::parts::{self, Shared};
 use crate::shared::server::KnownHome;
 
 pub fn find(shared: &Shared) -> Option<Home> {
@@ -46,7 +46,7 @@ pub fn claim_as_allocator(shared: &Shared) -> Result<bool> {
     shared.chores.gather_anew();
     xact::after_commit(|| {
         publish(true);
-        memory::if_attached(|shared| shared.chores.start_gathering());
+        parts::if_attached(|shared| shared.chores.start_gathering());
     });
     Ok(true)
 }
@@ -56,7 +56,7 @@ pub fn give_up(shared: &Shared) {
     if is_here(shared) {
         origin::set_home(None);
         xact::after_commit(|| {
-            memory::if_attached(|shared| {
+            parts::if_attached(|shared| {
                 shared.server.set_home(None);
                 shared.chores.request_sweep();
             })
@@ -69,5 +69,5 @@ fn read() -> Option<Home> {
 }
 
 fn publish(is_allocator: bool) {
-    memory::if_attached(|shared| shared.server.set_home(Some(Home { database: database::current(), is_allocator })));
+    parts::if_attached(|shared| shared.server.set_home(Some(Home { database: database::current(), is_allocator })));
 }

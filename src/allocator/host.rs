@@ -10,13 +10,13 @@ use crate::logic::fleet::store::Host;
 use crate::logic::time::{Millis, UnixTime};
 use crate::pg::{clock, database, origin, process, recovery, report};
 use crate::settings;
-use crate::shared::memory::{self, Shared};
 use crate::shared::mode::Role;
+use crate::shared::parts::{self, Shared};
 use crate::shared::wait::Wait;
 use uuid::Uuid;
 
 fn shared() -> &'static Shared {
-    report::or_raise(memory::shared())
+    report::or_raise(parts::shared())
 }
 
 impl Host for Postgres {
@@ -96,7 +96,7 @@ impl Host for Postgres {
 
     /// A dump can be restored without the preload, and then nothing is cached.
     fn cut_cached(&self, key: &SlotKey, past: i64) -> bool {
-        let Some(shared) = memory::attached() else { return false };
+        let Some(shared) = parts::attached() else { return false };
         shared.news.mark_urgent();
         let is_allocator = home::allocator(shared) == Some(database::current());
         let has_cut_shared = is_allocator && shared.tags.cut_at_allocator(key.tag, Some(past));

@@ -10,7 +10,7 @@ use crate::pg::inplace::{LockedRow, Table};
 use crate::pg::local::Local;
 use crate::pg::{cache, clock, database, origin, process, recovery, schema, spi};
 use crate::settings;
-use crate::shared::memory::{self, Shared, shared};
+use crate::shared::parts::{self, Shared, shared};
 use std::cell::Cell;
 use std::ffi::CStr;
 
@@ -74,7 +74,7 @@ pub fn change<R>(edit: impl FnOnce(&mut Record) -> R) -> Result<R> {
     if record.loss().is_some() && before.loss().is_none() {
         pgrx::log!("idgen: the allocator may have forgotten grants, so it waits for the members in idgen.members");
     }
-    if let Some(shared) = memory::attached() {
+    if let Some(shared) = parts::attached() {
         shared.wal.want(position);
         // The visitor writes the fleet's marker.
         if record.has_fleet() && (record.fleet, record.standing) != (before.fleet, before.standing) {
@@ -223,7 +223,7 @@ fn complete() -> Result<Option<Record>> {
         // Without the server's history, a promotion's skip is counted from now.
         let skip = Millis::from(settings::failover_skip()) * 1000;
         let is_promoted = stored.is_some_and(|stored| stored.lineage.timeline != recovery::timeline());
-        let resume_at = match memory::attached().and_then(|shared| shared.server.history()) {
+        let resume_at = match parts::attached().and_then(|shared| shared.server.history()) {
             Some(history) => history.event.map(|event| event.resume_at),
             None => is_promoted.then(|| clock::wall().max(mark.time()) + skip),
         };
@@ -234,7 +234,7 @@ fn complete() -> Result<Option<Record>> {
 
 /// None until the worker has worked out the server's history.
 fn lineage() -> Option<Lineage> {
-    let history = memory::attached()?.server.history()?;
+    let history = parts::attached()?.server.history()?;
     let (system, event) = (recovery::system_identifier(), history.event.map_or(0, |event| event.id));
     Some(Lineage {
         system,
@@ -247,7 +247,7 @@ fn lineage() -> Option<Lineage> {
 
 fn settle(record: &mut Record, here: Lineage) {
     if record.lineage != here {
-        let event = memory::attached().and_then(|shared| shared.server.history()?.event);
+        let event = parts::attached().and_then(|shared| shared.server.history()?.event);
         let promotions = recovery::promotions(record.lineage.timeline, here.timeline);
         record.settle(here, event, promotions, settings::failover_skip(), process::random());
     }

@@ -4,7 +4,7 @@ use crate::logic::error::Result;
 use crate::logic::fleet::reserve::Reserve;
 use crate::pg::inplace::Table;
 use crate::pg::spi;
-use crate::shared::memory;
+use crate::shared::parts;
 
 pub fn find(tag: &str) -> Result<Option<Reserve>> {
     Ok(Table::read(c"reserves")?.find(tag).map(Reserve::from_columns))
@@ -16,7 +16,7 @@ pub fn change<R>(tag: &str, edit: impl FnOnce(&mut Reserve) -> R) -> Result<R> {
     let result = edit(&mut reserve);
     if reserve.to_columns() != columns {
         let position = row.overwrite(|| reserve.to_columns());
-        memory::if_attached(|shared| shared.wal.want(position));
+        parts::if_attached(|shared| shared.wal.want(position));
     }
     Ok(result)
 }

@@ -12,11 +12,11 @@ use crate::logic::fleet::record::{Loss, Record, Standing};
 use crate::logic::fleet::seat::Seat;
 use crate::logic::name::Name;
 use crate::pg::{database, process, xact};
-use crate::shared::memory;
+use crate::shared::parts;
 
 pub fn merge_record(restored: &Record) -> Result<()> {
     record::change(|record| record.merge(restored, process::random()))?;
-    xact::after_commit(|| memory::if_attached(|shared| shared.server.note_restore(database::current())));
+    xact::after_commit(|| parts::if_attached(|shared| shared.server.note_restore(database::current())));
     record::invalidate()
 }
 
@@ -60,7 +60,7 @@ pub fn note(has_members: bool) -> Result<()> {
     store::tell_everything_at_commit();
     // A member hands the rows over without waiting for their first use.
     xact::after_commit(|| {
-        if let Some(shared) = memory::attached().filter(|shared| shared.link.membership().fleet.is_some()) {
+        if let Some(shared) = parts::attached().filter(|shared| shared.link.membership().fleet.is_some()) {
             shared.chores.request_sweep();
             shared.signals.agent().set();
         }

@@ -12,7 +12,7 @@ use crate::logic::name::Name;
 use crate::logic::time::Millis;
 use crate::pg::{wal, xact};
 use crate::settings;
-use crate::shared::memory::shared;
+use crate::shared::parts::shared;
 use crate::shared::wait::Wait;
 
 /// No request may keep a member's others, and so its renewals, waiting for longer.

@@ -1,6 +1,6 @@
 //! The catalog of the current database.
 
-use super::{keys, legacy, listing, nodes, record, reserves, roster, scopes, seat, uses};
+use super::{keys, listing, nodes, record, released, reserves, roster, scopes, seat, uses};
 use crate::logic::codes::layout::Layout;
 use crate::logic::codes::opaque::OpaqueKey;
 use crate::logic::draw::block::Steps;
@@ -22,7 +22,7 @@ use crate::pg::local::Local;
 use crate::pg::spi::{self, Parameter};
 use crate::pg::{cache, database, label, wal, xact};
 use crate::settings;
-use crate::shared::memory;
+use crate::shared::parts;
 use std::cell::RefCell;
 use uuid::Uuid;
 
@@ -67,7 +67,7 @@ impl Catalog for Postgres {
         table.check_not_rewritten()?;
         let oid = table.oid();
         let Some((lock, columns)) = table.lock(name) else {
-            return if self.steps(name)?.is_some() && legacy::import(name, false)? {
+            return if self.steps(name)?.is_some() && released::sequences::import(name, false)? {
                 self.lock_counter(name)
             } else {
                 Ok(None)
@@ -84,12 +84,12 @@ impl Catalog for Postgres {
     fn write_counter(&self, (lock, name): &mut Self::Lock, mut row: CounterRow, has_news: bool) -> (CounterRow, Lsn) {
         let position = lock.overwrite(|| {
             if has_news {
-                memory::if_attached(|shared| shared.news.add(*name));
+                parts::if_attached(|shared| shared.news.add(*name));
                 row.moved = wal::insert_position();
             }
             row.to_columns()
         });
-        memory::if_attached(|shared| {
+        parts::if_attached(|shared| {
             shared.wal.want(position);
             shared.news.count_write();
         });
@@ -97,7 +97,8 @@ impl Catalog for Postgres {
     }
 
     fn supply_counter(&self, name: &str, row: CounterRow) -> Result<()> {
-        if self.counter(name)?.is_none() && (name::split(name).is_some() || !legacy::import(name, false)?) {
+        if self.counter(name)?.is_none() && (name::split(name).is_some() || !released::sequences::import(name, false)?)
+        {
             Table::write(c"counters")?.insert_frozen(name, row.to_columns());
         }
         Ok(())
@@ -106,8 +107,7 @@ impl Catalog for Postgres {
     /// A page is a fixed number of blocks, so it takes as long at a million tags as at a hundred.
     fn changed_lines(&self, since: Option<Horizon>, until: Horizon, page: u32) -> Result<(Vec<Line>, bool)> {
         let of_this_start = since.filter(|since| page == 0 && since.start == until.start);
-        if let Some(mut names) =
-            of_this_start.and_then(|since| memory::attached()?.news.between(since.news, until.news))
+        if let Some(mut names) = of_this_start.and_then(|since| parts::attached()?.news.between(since.news, until.news))
         {
             names.sort_unstable();
             names.dedup();
@@ -192,7 +192,7 @@ impl Catalog for Postgres {
         drop(lock);
         if keeps_counter && scopes::exist(tag)? {
             // A visitor buries them.
-            xact::after_commit(|| memory::if_attached(|shared| _ = shared.chores.request_sweep()));
+            xact::after_commit(|| parts::if_attached(|shared| _ = shared.chores.request_sweep()));
         }
         spi::execute("DELETE FROM idgen.segments WHERE tag = $1 RETURNING idgen.drop_counter(counter)", &[&tag])
     }
@@ -307,7 +307,7 @@ impl Catalog for Postgres {
 
     fn save_listing(&self, listing: &Listing) -> Result<()> {
         // The first member puts a ceiling on the server's own snowflake IDs, and the last takes it away.
-        xact::after_commit(|| memory::if_attached(|shared| shared.server.reroute(|_| false)));
+        xact::after_commit(|| parts::if_attached(|shared| shared.server.reroute(|_| false)));
         roster::save(listing)
     }
 
@@ -327,7 +327,7 @@ impl Catalog for Postgres {
 
     /// The order of the readings is that of `shared::news`.
     fn horizon(&self) -> Result<Horizon> {
-        let shared = memory::shared()?;
+        let shared = parts::shared()?;
         let issued = settings::layout().map_or(0, |layout| shared.snowflakes.reached(layout).0 as u64);
         let activity = shared.news.writes().wrapping_add(issued);
         let transaction: i64 = spi::value("SELECT pg_snapshot_xmin(pg_current_snapshot())::xid::text::bigint", &[])?;
@@ -342,11 +342,11 @@ impl Catalog for Postgres {
 }
 
 pub fn tell_everything_at_commit() {
-    xact::after_commit(|| memory::if_attached(|shared| shared.news.add_everything()));
+    xact::after_commit(|| parts::if_attached(|shared| shared.news.add_everything()));
 }
 
 fn tell_at_commit(tag: Name) {
     static TAGS: Local<RefCell<Vec<Name>>> = Local::new(RefCell::new(Vec::new()));
     TAGS.borrow_mut().push(tag);
-    xact::after_commit(|| TAGS.take().into_iter().for_each(|tag| memory::if_attached(|shared| shared.news.add(tag))));
+    xact::after_commit(|| TAGS.take().into_iter().for_each(|tag| parts::if_attached(|shared| shared.news.add(tag))));
 }

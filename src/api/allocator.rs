@@ -5,7 +5,7 @@ use crate::caller::route;
 use crate::logic::fleet::allocator::nodes;
 use crate::logic::fleet::protocol::to_json;
 use crate::pg::{process, text};
-use crate::shared::memory::shared;
+use crate::shared::parts::shared;
 use pgrx::pg_extern;
 
 #[pg_extern(sql = false)]

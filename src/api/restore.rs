@@ -2,7 +2,7 @@
 
 use super::{Reported, required};
 use crate::allocator::store::Postgres;
-use crate::allocator::{legacy, record, restore};
+use crate::allocator::{record, released, restore};
 use crate::columns::adopt;
 use crate::logic::error::{Error, Result};
 use crate::logic::fleet::allocator::counter;
@@ -11,7 +11,7 @@ use crate::logic::fleet::record::Record;
 use crate::logic::fleet::seat::Seat;
 use crate::pg::call::{self, Call, row_function};
 use crate::pg::{origin, spi, text, xact};
-use crate::shared::memory;
+use crate::shared::parts;
 use pgrx::{pg_extern, pg_sys::Datum};
 
 #[pg_extern(sql = false)]
@@ -72,12 +72,12 @@ fn finish_script(has_served: Option<bool>) -> Reported<()> {
     origin::name_mark();
     record::hide_from_decoding()?;
     // A member may have no home yet.
-    xact::after_commit(|| memory::if_attached(|shared| _ = shared.chores.request_sweep()));
+    xact::after_commit(|| parts::if_attached(|shared| _ = shared.chores.request_sweep()));
     if let Some(has_served) = has_served {
-        legacy::upgrade(has_served)?;
+        released::sequences::upgrade(has_served)?;
         adopt::close_old_sequences()?;
-        xact::after_commit(|| memory::if_attached(|shared| shared.chores.request_conversion()));
+        xact::after_commit(|| parts::if_attached(|shared| shared.chores.request_conversion()));
     }
-    memory::if_attached(|shared| shared.chores.note_extension(crate::pg::database::current()));
+    parts::if_attached(|shared| shared.chores.note_extension(crate::pg::database::current()));
     Ok(())
 }

@@ -3,7 +3,7 @@ use crate::logic::codes::sortable::{self, Stamp};
 use crate::logic::error::Result;
 use crate::pg::call::{self, Call, row_function};
 use crate::pg::{clock, process, text};
-use crate::shared::memory;
+use crate::shared::parts;
 use pgrx::pg_sys::Datum;
 use std::sync::atomic::AtomicU64;
 use ulid::{ULID_LEN, Ulid};
@@ -67,7 +67,7 @@ fn ulid_from_uuid(call: Call) -> Result<Datum> {
 #[inline]
 fn stamp() -> Stamp {
     static UNSHARED: AtomicU64 = AtomicU64::new(0);
-    Stamp::next(memory::attached().map_or(&UNSHARED, |shared| &shared.sortable), clock::recent(), process::random)
+    Stamp::next(parts::attached().map_or(&UNSHARED, |shared| &shared.sortable), clock::recent(), process::random)
 }
 
 #[inline]

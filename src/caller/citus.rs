@@ -3,8 +3,8 @@
 
 use crate::logic::error::{Error, Result};
 use crate::pg::{guc, schema, spi};
-use crate::shared::memory::shared;
 use crate::shared::mode::Role;
+use crate::shared::parts::shared;
 
 /// Allows `local` only on a single node, and on a coordinator that is the workers' allocator.
 pub fn check_local() -> Result<()> {

@@ -11,7 +11,7 @@ use crate::logic::fleet::memory::{self, Page};
 use crate::logic::fleet::protocol::{Fact, Request};
 use crate::logic::fleet::record::{FleetId, Record};
 use crate::logic::fleet::store::Catalog;
-use crate::shared::memory::Shared;
+use crate::shared::parts::Shared;
 use crate::shared::wait::Wait;
 
 pub fn has_joined(record: &Record, fleet: Option<FleetId>) -> bool {

@@ -8,7 +8,7 @@ use crate::logic::error::{Error, Result};
 use crate::logic::fleet::protocol::{Reply, Request};
 use crate::pg::local::Local;
 use crate::pg::text;
-use crate::shared::memory::shared;
+use crate::shared::parts::shared;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;

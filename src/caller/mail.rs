@@ -7,7 +7,7 @@ use crate::logic::fleet::protocol::{Reply, Request, to_json};
 use crate::logic::time::Millis;
 use crate::pg::local::Local;
 use crate::pg::{clock, process};
-use crate::shared::memory;
+use crate::shared::parts;
 use crate::shared::wait::Wait;
 use std::cell::Cell;
 
@@ -32,7 +32,7 @@ impl Posted {
 
 impl Drop for Posted {
     fn drop(&mut self) {
-        memory::if_attached(|shared| _ = shared.requests.withdraw(self.0));
+        parts::if_attached(|shared| _ = shared.requests.withdraw(self.0));
     }
 }
 

@@ -11,8 +11,8 @@ use crate::pg::inplace::Table;
 use crate::pg::local::Local;
 use crate::pg::{database, process, recovery, schema, xact};
 use crate::settings;
-use crate::shared::memory::Shared;
 use crate::shared::mode::{Mode, Role};
+use crate::shared::parts::Shared;
 use crate::shared::wait::Wait;
 use std::cell::Cell;
 
@@ -23,7 +23,7 @@ pub enum Way {
     /// Another database on this server serves members, and the relay carries requests to it.
     Relay,
     /// The agent carries them to `idgen.allocator`.
-    Link,
+    Agent,
 }
 
 #[derive(Clone, Copy)]
@@ -57,7 +57,7 @@ pub fn find(wait: &Wait) -> Result<Route> {
         }
         await_update(wait)?;
         let route = Route { way: way(shared, mode), mode, versions };
-        if route.way == Way::Link {
+        if route.way == Way::Agent {
             find_home(wait)?;
         }
         check_fleet(shared)?;
@@ -117,7 +117,7 @@ fn find_home(wait: &Wait) -> Result<()> {
 /// Waits for nothing.
 pub fn way(shared: &Shared, mode: Mode) -> Way {
     match mode.role {
-        Role::Member => Way::Link,
+        Role::Member => Way::Agent,
         _ if home::allocator(shared).is_some_and(|allocator| allocator != database::current()) => Way::Relay,
         _ => Way::Own,
     }
@@ -140,7 +140,7 @@ pub fn change_fleet(shared: &'static Shared) -> Result<Changed> {
         Way::Own if shared.server.configured_mode().role == Role::Member => return Ok(Changed::Nothing),
         Way::Own => return Err(Error::NotMember),
         Way::Relay => false,
-        Way::Link => find_home(&wait).and_then(|()| mail::send(&Request::ChangeFleet, &wait))? == Reply::Done(true),
+        Way::Agent => find_home(&wait).and_then(|()| mail::send(&Request::ChangeFleet, &wait))? == Reply::Done(true),
     };
     loop {
         match fleet_to_join(way, &wait)? {

@@ -19,8 +19,8 @@ use crate::pg::call::Memo;
 use crate::pg::local::Local;
 use crate::pg::{cache, clock, report, text};
 use crate::settings;
-use crate::shared::memory::{self, Shared};
 use crate::shared::mode::Role;
+use crate::shared::parts::{self, Shared};
 use crate::shared::wait::Wait;
 use foldhash::fast::FixedState;
 use smallvec::SmallVec;
@@ -36,7 +36,7 @@ static RESOLVED: Local<RefCell<Resolved>> = Local::new(RefCell::new(HashMap::wit
 #[inline]
 pub fn take(site: &Cell<Memo>, pick: Pick) -> Option<i64> {
     let memo = site.get();
-    let shared = memory::attached().filter(|_| memo.version == cache::version())?;
+    let shared = parts::attached().filter(|_| memo.version == cache::version())?;
     let taken = shared.tags.take(memo.handle, pick)?;
     if taken.prefetch || taken.value > memo.covered - (pick.least() - 1) {
         return finish(shared, site, taken, pick);
@@ -53,7 +53,7 @@ pub fn by_name(raw_tag: &[u8], pick: Pick) -> Result<(i64, Memo)> {
 
 #[cold]
 fn next(raw_tag: &[u8], pick: Pick) -> Result<(i64, Memo)> {
-    let shared = memory::shared()?;
+    let shared = parts::shared()?;
     let outcome = await_value(shared, raw_tag, pick);
     shared.refusals.note(raw_tag, &outcome);
     outcome

@@ -16,8 +16,8 @@ use crate::pg::inplace::Table;
 use crate::pg::{clock, database, recovery, text, xact};
 use crate::settings;
 use crate::shared::link::Reserves;
-use crate::shared::memory::{Shared, shared};
 use crate::shared::mode::Role;
+use crate::shared::parts::{Shared, shared};
 use serde::Serialize;
 use std::collections::HashMap;
 
@@ -157,7 +157,7 @@ fn reserves_last(shared: &Shared, record: &Record) -> Result<Option<Millis>> {
     match route::way(shared, shared.server.mode()) {
         Way::Own => own::reserves_last(&Postgres, record),
         Way::Relay => Ok(None),
-        Way::Link => {
+        Way::Agent => {
             let Reserves { tags_last, lease_until } = shared.link.reserves();
             let lease_lasts = lease_until.map_or(0, |until| until - clock::wall());
             Ok(Some(tags_last.map_or(lease_lasts, |tags_last| tags_last.min(lease_lasts))))

@@ -4,7 +4,7 @@ use crate::allocator::home;
 use crate::logic::time::Millis;
 use crate::pg::{database, label, origin};
 use crate::shared::chores::Usage;
-use crate::shared::memory::{self, Shared};
+use crate::shared::parts::{self, Shared};
 use crate::shared::wait::Wait;
 
 const PATIENCE: Millis = 10_000;
@@ -12,7 +12,7 @@ const PATIENCE: Millis = 10_000;
 /// Just before the commit of a `DROP EXTENSION`.
 pub fn run() {
     label::remove_all();
-    let Some(shared) = memory::attached() else { return };
+    let Some(shared) = parts::attached() else { return };
     let here = database::current();
     home::give_up(shared);
     let search = Search(shared);

@@ -4,19 +4,19 @@
 
 use super::route::{self, Way};
 use crate::allocator::store::Postgres;
-use crate::allocator::{home, legacy, marker, record, scopes, uses};
+use crate::allocator::{home, marker, record, released, scopes, uses};
 use crate::logic::error::{Error, Failure, NOT_IN_PREREQUISITE_STATE, Result};
 use crate::logic::fleet::allocator;
 use crate::logic::name;
 use crate::pg::{database, origin, report, schema, xact};
 use crate::shared::chores::Visit;
-use crate::shared::memory::{self, Shared};
 use crate::shared::mode::Role;
+use crate::shared::parts::{self, Shared};
 use crate::shared::wait::Wait;
 
 /// `survey` tells the fleet of this database's columns.
 pub fn run(survey: fn() -> Result<()>) {
-    let shared = memory::attached().expect("the visitor exists only with shared memory");
+    let shared = parts::attached().expect("the visitor exists only with shared memory");
     let outcome = || {
         let is_used = xact::try_transaction(|| Ok(look_around(shared)))?;
         let visit = if is_used { xact::try_transaction(|| settle(shared))? } else { Visit::Done };
@@ -24,7 +24,7 @@ pub fn run(survey: fn() -> Result<()>) {
             xact::try_transaction(marker::keep)?;
             xact::try_transaction(record::hide_from_decoding)?;
         }
-        while is_used && shared.chores.is_converting() && xact::try_transaction(legacy::convert_some)? {}
+        while is_used && shared.chores.is_converting() && xact::try_transaction(released::sequences::convert_some)? {}
         Ok(visit)
     };
     let visit = outcome().unwrap_or_else(|failure: Failure| {
@@ -43,7 +43,7 @@ pub fn run(survey: fn() -> Result<()>) {
 /// For a statement that may have changed which tags its columns draw on.
 pub fn request_survey() {
     xact::after_commit(|| {
-        if let Some(shared) = memory::attached().filter(|shared| shared.server.home().get().is_some()) {
+        if let Some(shared) = parts::attached().filter(|shared| shared.server.home().get().is_some()) {
             shared.chores.request_survey(database::current());
         }
     });
@@ -51,7 +51,7 @@ pub fn request_survey() {
 
 /// A member whose allocator is away is visited again once that is back.
 pub fn run_survey(survey: fn() -> Result<()>) {
-    let shared = memory::attached().expect("the visitor exists only with shared memory");
+    let shared = parts::attached().expect("the visitor exists only with shared memory");
     let link = shared.link.status();
     let is_due = || match shared.server.mode().role {
         _ if schema::extension().is_none() || database::is_template() || record::find().is_err() => false,
@@ -117,7 +117,7 @@ fn find_extension(shared: &Shared) -> bool {
 
 fn settle(shared: &'static Shared) -> Result<Visit> {
     record::load()?;
-    if route::way(shared, shared.server.mode()) == Way::Link {
+    if route::way(shared, shared.server.mode()) == Way::Agent {
         if home::is_here(shared) {
             return Ok(Visit::Done);
         }

@@ -5,7 +5,7 @@
 //! and covers every key that was drawn meanwhile.
 
 use super::generators::{self, PGEDGE_EPOCH, SHORT_LEAD};
-use super::inventory::{self, Column, Link};
+use super::inventory::{self, Column, Tie};
 use super::sequences::{self, Sequence};
 use super::stored::{self, Among};
 use super::{bridge, defaults, guards, locking};
@@ -24,7 +24,7 @@ pub fn column(relation: u32, name: &str, kind: Kind, tag: Option<String>) -> Res
     let (target, table_name) = inventory::find(relation, name)?;
     let own = inventory::of_column(relation, name)?;
     // Owning a sequence is not drawing on it, if the default is something else.
-    let drawn = own.iter().find(|column| column.link != Link::Owner && column.sequence().is_some());
+    let drawn = own.iter().find(|column| column.tie != Tie::Owner && column.sequence().is_some());
     let generator = match (kind, tag) {
         (Kind::Snowflake, Some(tag)) => return Err(Error::NeedlessTag(tag)),
         (Kind::Snowflake, None) => Generator::Snowflake,
@@ -118,7 +118,7 @@ pub fn generator_in_use(sequence: &Sequence) -> Result<Option<Generator>> {
     }
     let (columns, direct) = (inventory::of_sequence(sequence.oid)?, inventory::direct()?);
     let by_default = |owner: &Column| {
-        direct.iter().find(|other| owner.link == Link::Owner && other.is(owner) && other.is_bare())?.generator()
+        direct.iter().find(|other| owner.tie == Tie::Owner && other.is(owner) && other.is_bare())?.generator()
     };
     Ok(columns.iter().find_map(|column| column.generator().or_else(|| by_default(column))))
 }
@@ -127,7 +127,7 @@ pub fn generator_in_use(sequence: &Sequence) -> Result<Option<Generator>> {
 pub fn close_old_sequences() -> Result<()> {
     let owners =
         inventory::direct()?.iter().map(|column| inventory::of_table(column.relation)).collect::<Result<Vec<_>>>()?;
-    for oid in owners.concat().iter().filter(|column| column.link == Link::Owner).filter_map(Column::sequence) {
+    for oid in owners.concat().iter().filter(|column| column.tie == Tie::Owner).filter_map(Column::sequence) {
         let Some(sequence) = Sequence::find(oid)?.filter(|found| found.check_suitable().is_ok()) else { continue };
         if let Some(generator) = generator_in_use(&sequence)?.filter(|_| sequences::label(oid).is_none()) {
             let label = SequenceLabel { generator, floor: Some(sequence.passed(sequence.state())) };

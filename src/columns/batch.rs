@@ -7,7 +7,7 @@ use crate::logic::error::{Error, Failure, Result};
 use crate::logic::fleet::protocol::to_json;
 use crate::pg::bgworker::{self, DatabaseWorker};
 use crate::pg::{cache, process, schema, utility, wal, xact};
-use crate::shared::memory::shared;
+use crate::shared::parts::shared;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::path::PathBuf;

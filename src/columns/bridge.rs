@@ -20,7 +20,7 @@ use crate::pg::local::Local;
 use crate::pg::sequence::{self, Options, Right};
 use crate::pg::text::literal;
 use crate::pg::{cache, database, label, lock, planner, process, schema, text, xact};
-use crate::shared::memory::{self, shared};
+use crate::shared::parts::{self, shared};
 use foldhash::fast::FixedState;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
@@ -69,7 +69,7 @@ pub fn is_needed() -> bool {
     static FOUND: Local<Cell<(CatalogVersion, bool)>> = Local::new(Cell::new((CatalogVersion(0), false)));
     let version = cache::version();
     if FOUND.get().0 != version {
-        let is_adopting = || memory::attached().is_some_and(|shared| shared.server.is_adopting(database::current()));
+        let is_adopting = || parts::attached().is_some_and(|shared| shared.server.is_adopting(database::current()));
         FOUND.set((version, is_installed() && (is_adopting() || label::any())));
     }
     FOUND.get().1

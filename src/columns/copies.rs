@@ -10,8 +10,8 @@ use crate::logic::error::{Error, Result};
 use crate::logic::fleet::allocator::detach;
 use crate::logic::fleet::record::Standing;
 use crate::pg::{guc, report, spi};
-use crate::shared::memory::shared;
 use crate::shared::mode::Role;
+use crate::shared::parts::shared;
 use crate::shared::wait::Wait;
 use std::collections::BTreeMap;
 

@@ -1,6 +1,6 @@
 //! Keeps up with migrations: adopts new sequences, keeps adopted ones exhausted, and fits tags to new columns.
 
-use super::inventory::{self, Column, Link};
+use super::inventory::{self, Column, Tie};
 use super::sequences::{self, Sequence};
 use super::{adopt, bridge, defaults, generators, partitions, restart, schemas, stored};
 use crate::caller::citus;
@@ -164,8 +164,7 @@ fn close_again(sequence: &Sequence) -> Result<()> {
     sequence.check_suitable()?;
     generators::check_increment(generator, sequence)?;
     exhaust_again(sequence)?;
-    for column in inventory::of_sequence(sequence.oid)?.iter().filter(|column| matches!(column.link, Link::Identity(_)))
-    {
+    for column in inventory::of_sequence(sequence.oid)?.iter().filter(|column| matches!(column.tie, Tie::Identity(_))) {
         defaults::convert(column, sequence, generator)?;
     }
     if !state.1 {
@@ -195,7 +194,7 @@ fn take_in(column: &Column, sequence: Option<Sequence>, generator: &Generator, c
         return Err(Error::ReferenceTable(column.table.clone()));
     }
     if let Some(sequence) =
-        sequence.as_ref().filter(|sequence| column.link == Link::Default && sequences::label(sequence.oid).is_some())
+        sequence.as_ref().filter(|sequence| column.tie == Tie::Default && sequences::label(sequence.oid).is_some())
     {
         defaults::convert(column, sequence, generator)?;
     }

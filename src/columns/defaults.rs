@@ -3,7 +3,7 @@
 //! COPY evaluates a default where no hook can redirect it, so the default itself has to change. It
 //! names the tag too, for servers that have the table and not the label, such as Citus's workers.
 
-use super::inventory::{Column, Link};
+use super::inventory::{Column, Tie};
 use super::sequences::Sequence;
 use crate::caller::citus;
 use crate::logic::columns::label::Generator;
@@ -26,13 +26,13 @@ pub fn call(sequence: &Sequence, source: &Source) -> String {
 
 /// Has the column draw on the sequence as one that is adopted by `generator`.
 pub fn convert(column: &Column, sequence: &Sequence, generator: &Generator) -> Result<()> {
-    let identity = match (&column.link, &column.source) {
-        (&Link::Identity(identity), _) => Some(identity),
+    let identity = match (&column.tie, &column.source) {
+        (&Tie::Identity(identity), _) => Some(identity),
         (_, &Source::Adopted { identity, .. }) => identity,
         _ => None,
     };
     let adopted = Source::Adopted { sequence: sequence.oid, generator: generator.clone(), identity };
-    if let Link::Identity(_) = column.link {
+    if let Tie::Identity(_) = column.tie {
         set_identity(column, sequence, None)?;
         alter(column, column.is_partitioned, &format!("SET DEFAULT {}", call(sequence, &adopted)));
     } else if column.source != adopted {
@@ -63,7 +63,7 @@ pub fn alter(column: &Column, has_children_too: bool, action: &str) {
 
 /// Citus's workers would keep their own copies of an identity.
 pub fn check_convertible(column: &Column) -> Result<()> {
-    if matches!(column.link, Link::Identity(_)) && citus::is_reference_table(column.relation)?.is_some() {
+    if matches!(column.tie, Tie::Identity(_)) && citus::is_reference_table(column.relation)?.is_some() {
         let remedy = Some(format!(
             "Citus keeps its keys unique already, and cannot change it. To use idgen all the same, create a table (LIKE {} INCLUDING ALL), \
              adopt and distribute that, copy the rows into it, and call idgen_resync().",
@@ -81,8 +81,8 @@ pub fn check_convertible(column: &Column) -> Result<()> {
 fn replace(column: &Column, sequence: &Sequence, source: &Source) {
     let Some(default) = &column.default else { return };
     let action = format!("SET DEFAULT {}", default.replace(&call(sequence, &column.source), &call(sequence, source)));
-    match &column.link {
-        Link::Domain(domain) => spi::command(&format!("ALTER DOMAIN {domain} {action}")),
+    match &column.tie {
+        Tie::Domain(domain) => spi::command(&format!("ALTER DOMAIN {domain} {action}")),
         _ => alter(column, false, &action),
     }
 }

@@ -15,7 +15,7 @@ use crate::logic::fleet::record::Standing;
 use crate::logic::name::{self, Name};
 use crate::logic::time::{Millis, UnixTime};
 use crate::pg::{clock, report};
-use crate::shared::memory::shared;
+use crate::shared::parts::shared;
 use crate::shared::wait::Wait;
 
 /// How far ahead of the clock adoption and `setval` may take snowflake IDs.

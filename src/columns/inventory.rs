@@ -15,7 +15,7 @@ use std::rc::Rc;
 
 /// How a column comes by its source.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Link {
+pub enum Tie {
     Default,
     /// By the default of this domain.
     Domain(String),
@@ -37,7 +37,7 @@ pub struct Column {
     pub quoted: String,
     /// The largest value of its type, if that is an integer type.
     pub room: Option<i64>,
-    pub link: Link,
+    pub tie: Tie,
     /// The default as SQL, with every name qualified.
     pub default: Option<String>,
     pub source: Source,
@@ -190,7 +190,7 @@ pub fn all() -> Result<Vec<Column>> {
     columns.retain(|column| column.sequence().is_some());
     let direct = direct()?;
     // A column that 0.1.0 adopted still owns its old sequence.
-    columns.retain(|column| column.link != Link::Owner || !direct.iter().any(|other| other.is(column)));
+    columns.retain(|column| column.tie != Tie::Owner || !direct.iter().any(|other| other.is(column)));
     columns.extend(direct.iter().filter(|column| !matches!(column.source, Source::Key(_))).cloned());
     columns.sort_by(|a, b| (&a.table, &a.name).cmp(&(&b.table, &b.name)));
     Ok(topmost(&columns).into_iter().cloned().collect())
@@ -233,20 +233,20 @@ fn from_row(row: &mut spi::Row) -> Vec<Column> {
     let (domain, tree, default) =
         (row.get::<Option<String>>(), row.get::<Option<String>>(), row.get::<Option<String>>());
     let (sequence, is_always) = (row.get::<Option<u32>>(), row.get::<Option<bool>>());
-    let (link, sources) = match (sequence, is_always) {
+    let (tie, sources) = match (sequence, is_always) {
         (None, _) => (
-            domain.map_or(Link::Default, Link::Domain),
+            domain.map_or(Tie::Default, Tie::Domain),
             tree.map_or_else(Vec::new, |tree| shape::sources(&expr::parse(&tree))),
         ),
         (Some(sequence), is_always) => {
             let identity = is_always.map(|is_always| if is_always { Identity::Always } else { Identity::ByDefault });
-            (identity.map_or(Link::Owner, Link::Identity), vec![(Source::Sequence(sequence), Some(Coding::default()))])
+            (identity.map_or(Tie::Owner, Tie::Identity), vec![(Source::Sequence(sequence), Some(Coding::default()))])
         }
     };
     let column = |(source, coding)| {
-        let (table, name, quoted, link, default) =
-            (table.clone(), name.clone(), quoted.clone(), link.clone(), default.clone());
-        Column { relation, table, is_partitioned, parent, name, quoted, room, link, default, source, coding }
+        let (table, name, quoted, tie, default) =
+            (table.clone(), name.clone(), quoted.clone(), tie.clone(), default.clone());
+        Column { relation, table, is_partitioned, parent, name, quoted, room, tie, default, source, coding }
     };
     sources.into_iter().map(column).collect()
 }
@@ -256,7 +256,7 @@ fn flatten(rows: Vec<Vec<Column>>) -> Vec<Column> {
     let mut columns: Vec<Column> = Vec::new();
     for column in rows.into_iter().flatten() {
         let mut own = columns.iter().rev().take_while(|other| other.is(&column));
-        if column.link != Link::Owner || !own.any(|other| other.sequence() == column.sequence()) {
+        if column.tie != Tie::Owner || !own.any(|other| other.sequence() == column.sequence()) {
             columns.push(column);
         }
     }
@@ -285,7 +285,7 @@ pub fn find(relation: u32, name: &str) -> Result<(Column, String)> {
                 columns: row.get::<Option<String>>().unwrap_or_default(),
             });
         };
-        let (link, source, coding) = (Link::Default, Source::Direct(Generator::Snowflake), Some(Coding::default()));
+        let (tie, source, coding) = (Tie::Default, Source::Direct(Generator::Snowflake), Some(Coding::default()));
         let column = Column {
             relation,
             table,
@@ -294,7 +294,7 @@ pub fn find(relation: u32, name: &str) -> Result<(Column, String)> {
             name: name.into(),
             quoted,
             room,
-            link,
+            tie,
             default,
             source,
             coding,

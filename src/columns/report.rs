@@ -14,7 +14,7 @@ use crate::logic::error::Result;
 use crate::logic::fleet::store::Catalog;
 use crate::pg::{clock, process};
 use crate::settings;
-use crate::shared::memory::shared;
+use crate::shared::parts::shared;
 
 pub struct Row {
     pub relation: u32,

@@ -3,7 +3,7 @@
 //! Invariant: at the commit, the sequence is above all that its generator has issued. Its lock keeps
 //! callers out from before the generator is read, and no other server may be drawing on that.
 
-use super::inventory::{self, Column, Link};
+use super::inventory::{self, Column, Tie};
 use super::sequences::{self, Sequence};
 use super::stored;
 use super::{adopt, defaults, generators, locking};
@@ -57,7 +57,7 @@ pub fn sequence(sequence: &Sequence, patience: Option<Millis>) -> Result<()> {
     for column in inventory::of_sequence(sequence.oid)? {
         defaults::restore(&column, sequence)?;
         // 0.1.0 gave the sequence's owner the generator itself as its default.
-        if column.link == Link::Owner && direct.iter().any(|other| other.is(&column) && other.is_bare()) {
+        if column.tie == Tie::Owner && direct.iter().any(|other| other.is(&column) && other.is_bare()) {
             defaults::alter(&column, true, &format!("SET DEFAULT {}", defaults::call(sequence, &column.source)));
         }
     }
@@ -67,7 +67,7 @@ pub fn sequence(sequence: &Sequence, patience: Option<Millis>) -> Result<()> {
 
 /// For a column whose default is a generator itself. The others that share its tag get the same sequence.
 pub fn direct(column: &Column, patience: Option<Millis>) -> Result<u32> {
-    let is_plain = |column: &Column| column.link == Link::Default && column.is_bare() && column.room.is_some();
+    let is_plain = |column: &Column| column.tie == Tie::Default && column.is_bare() && column.room.is_some();
     let (Source::Direct(generator), true) = (&column.source, is_plain(column)) else {
         let remedy = Some("Give it another default yourself.".into());
         return Err(Error::Unsuitable {
@@ -77,7 +77,7 @@ pub fn direct(column: &Column, patience: Option<Millis>) -> Result<u32> {
         });
     };
     let own = inventory::of_column(column.relation, &column.name)?;
-    if let Some(found) = own.iter().find(|other| other.link == Link::Owner).map_or(Ok(None), Column::find_sequence)? {
+    if let Some(found) = own.iter().find(|other| other.tie == Tie::Owner).map_or(Ok(None), Column::find_sequence)? {
         return sequence(&found, patience).map(|()| found.oid);
     }
     let shares = |other: &&Column| {

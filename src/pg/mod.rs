@@ -12,6 +12,7 @@ pub mod comment;
 pub mod copy;
 pub mod database;
 pub mod expr;
+mod grants;
 pub mod guc;
 pub mod inplace;
 pub mod label;

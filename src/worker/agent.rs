@@ -7,8 +7,8 @@ use crate::logic::time::{Millis, Monotonic};
 use crate::pg::bgworker::{self, DatabaseWorker};
 use crate::pg::{clock, database, guc, process, recovery, xact};
 use crate::settings::{self, AllocatorSetting};
-use crate::shared::memory::{self, Shared};
 use crate::shared::mode::{Mode, Role};
+use crate::shared::parts::{self, Shared};
 use crate::shared::server::KnownHome;
 
 const PAUSE: Millis = 100;
@@ -58,7 +58,7 @@ fn wanted_in(shared: &Shared) -> Option<u32> {
 }
 
 fn run() {
-    let shared = memory::attached().expect("the agent exists only with shared memory");
+    let shared = parts::attached().expect("the agent exists only with shared memory");
     bgworker::handle_signals();
     bgworker::skip_library_cleanup();
     // The worker may have restarted, and not know of the last one.
@@ -66,7 +66,7 @@ fn run() {
         return;
     }
     process::at_exit(|| {
-        memory::if_attached(|shared| {
+        parts::if_attached(|shared| {
             shared.signals.agent().vacate();
             shared.signals.worker().set();
         })

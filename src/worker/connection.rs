@@ -29,7 +29,7 @@ pub enum Event {
     Lost(String),
 }
 
-pub struct Link {
+pub struct AllocatorConnection {
     conninfo: CString,
     /// None if the string is malformed.
     address: Option<Address>,
@@ -40,10 +40,10 @@ pub struct Link {
     has_failed: bool,
 }
 
-impl Link {
-    pub fn new(conninfo: CString) -> Link {
+impl AllocatorConnection {
+    pub fn new(conninfo: CString) -> AllocatorConnection {
         let address = libpq::parse(&conninfo).and_then(|options| Address::new(&conninfo.to_string_lossy(), &options));
-        Link {
+        AllocatorConnection {
             conninfo,
             address,
             stage: Stage::Down { retry_at: Monotonic::default() },

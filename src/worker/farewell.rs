@@ -1,8 +1,8 @@
 //! Tells the allocator at a member's last address that the member has moved. If that one is the
 //! source of a copy, it then takes no new members, whose grants the copy would never hear of.
 
+use super::connection::{AllocatorConnection, Event};
 use super::folder;
-use super::link::{Event, Link};
 use crate::logic::fleet::protocol::{Letter, Reply};
 use crate::logic::time::{Millis, Monotonic};
 use std::ffi::CString;
@@ -13,7 +13,7 @@ const PATIENCE: Millis = 30_000;
 pub struct Farewell {
     last_address: Option<CString>,
     is_secret: bool,
-    underway: Option<(Link, Letter, Monotonic)>,
+    underway: Option<(AllocatorConnection, Letter, Monotonic)>,
 }
 
 impl Farewell {
@@ -25,15 +25,21 @@ impl Farewell {
         }
     }
 
-    /// Once the allocator behind `link` has welcomed this server.
-    pub fn arrive(&mut self, link: &Link, request: impl FnOnce() -> Option<Letter>, now: Monotonic) {
-        if self.last_address.as_deref() == Some(link.conninfo()) {
+    /// Once the allocator behind `connection` has welcomed this server.
+    pub fn arrive(
+        &mut self,
+        connection: &AllocatorConnection,
+        request: impl FnOnce() -> Option<Letter>,
+        now: Monotonic,
+    ) {
+        if self.last_address.as_deref() == Some(connection.conninfo()) {
             return;
         }
-        let before = self.last_address.replace(link.conninfo().into());
-        self.underway = before.zip(request()).map(|(before, request)| (Link::new(before), request, now + PATIENCE));
+        let before = self.last_address.replace(connection.conninfo().into());
+        self.underway =
+            before.zip(request()).map(|(before, request)| (AllocatorConnection::new(before), request, now + PATIENCE));
         // Backups carry the file, so a string with a password lasts only until the agent ends.
-        self.is_secret = link.has_password();
+        self.is_secret = connection.has_password();
         if self.underway.is_none() {
             self.save();
         }
@@ -45,11 +51,11 @@ impl Farewell {
 
     /// It keeps trying while the new allocator `is_waiting`, since other members may be on the old one.
     pub fn work(&mut self, now: Monotonic, is_waiting: bool) {
-        let Some((link, request, until)) = &mut self.underway else { return };
-        let is_done = match link.poll(now) {
+        let Some((connection, request, until)) = &mut self.underway else { return };
+        let is_done = match connection.poll(now) {
             Some(Event::Replies(replies)) if matches!(replies[..], [Reply::Done(_)]) => true,
             Some(Event::Replies(_)) => {
-                link.close("", now);
+                connection.close("", now);
                 false
             }
             _ => false,
@@ -57,8 +63,8 @@ impl Farewell {
         if is_done || now > *until && !is_waiting {
             self.underway = None;
             self.save();
-        } else if link.is_idle() {
-            link.send(std::slice::from_ref(request), now);
+        } else if connection.is_idle() {
+            connection.send(std::slice::from_ref(request), now);
         }
     }
 

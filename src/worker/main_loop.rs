@@ -12,8 +12,8 @@ use crate::pg::recovery::{self, AtStart};
 use crate::pg::{bgworker, clock, process};
 use crate::settings;
 use crate::shared::chores::Usage;
-use crate::shared::memory::{self, Shared};
 use crate::shared::mode::{Mode, Role};
+use crate::shared::parts::{self, Shared};
 use std::sync::OnceLock;
 
 /// Callers wake the worker when they need something, so this only bounds how late it notices the rest.
@@ -45,9 +45,9 @@ struct Worker {
 }
 
 fn run() {
-    let shared = memory::attached().expect("the worker exists only with shared memory");
+    let shared = parts::attached().expect("the worker exists only with shared memory");
     let (at_start, errands) = *SETUP.get().expect("set at registration");
-    process::at_exit(|| memory::if_attached(|shared| shared.signals.worker().vacate()));
+    process::at_exit(|| parts::if_attached(|shared| shared.signals.worker().vacate()));
     shared.signals.worker().claim();
     if !shared.signals.agent().is_claimed() {
         shared.requests.lose_all(&shared.link.status().label);

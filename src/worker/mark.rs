@@ -8,7 +8,7 @@ use crate::logic::fleet::history::{self, History};
 use crate::logic::fleet::lease::Lease;
 use crate::logic::time::{Lsn, Millis, Monotonic, UnixTime};
 use crate::pg::{clock, origin, recovery};
-use crate::shared::memory::Shared;
+use crate::shared::parts::Shared;
 
 /// How often a restrained limit follows the clock. Each time wakes the callers, who wake the worker.
 const EASING: Millis = 50;

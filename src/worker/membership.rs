@@ -1,10 +1,10 @@
-//! Drives a member's state machine: feeds it the link, the queue and the clocks, makes what it has
+//! Drives a member's state machine: feeds it the connection, the queue and the clocks, makes what it has
 //! saved durable, and then does what it says.
 
+use super::connection::{AllocatorConnection, Event};
 use super::farewell::Farewell;
 use super::folder;
-use super::link::{Event, Link};
-use crate::allocator::old_memory;
+use crate::allocator::released::member_file;
 use crate::allocator::store::Postgres;
 use crate::logic::draw::slot::{SlotKey, Source};
 use crate::logic::error::{Error, Failure, Result};
@@ -15,8 +15,8 @@ use crate::logic::name::clip;
 use crate::logic::time::{Millis, Monotonic};
 use crate::pg::{bgworker, clock, database, process, wal, xact};
 use crate::settings;
-use crate::shared::memory::Shared;
 use crate::shared::mode::{Mode, Role};
+use crate::shared::parts::Shared;
 use crate::shared::requests::Caller;
 use crate::shared::wait::Wait;
 use std::ffi::CString;
@@ -33,7 +33,7 @@ pub struct Driver {
     pin: Option<u32>,
     is_standby: bool,
     member: Member<Caller>,
-    link: Link,
+    connection: AllocatorConnection,
     farewell: Farewell,
     is_loaded: bool,
     looked_at: Monotonic,
@@ -44,9 +44,9 @@ pub struct Driver {
 
 impl Driver {
     pub fn new(shared: &'static Shared, conninfo: CString, mode: Mode, is_standby: bool) -> Driver {
-        let (link, home) = (Link::new(conninfo), (database::current() != 0).then_some(&Postgres));
-        shared.requests.lose_all(link.label());
-        shared.link.point_at(link.label());
+        let (connection, home) = (AllocatorConnection::new(conninfo), (database::current() != 0).then_some(&Postgres));
+        shared.requests.lose_all(connection.label());
+        shared.link.point_at(connection.label());
         // The last agent may have stepped aside, and left its lease.
         let (holder, lease) = shared.link.holding(mode.pin, process::random_uuid());
         let member = Member::new(shared.start, process::server_name(), mode.pin, holder, lease);
@@ -61,7 +61,7 @@ impl Driver {
             pin: mode.pin,
             is_standby,
             member,
-            link,
+            connection,
             farewell,
             is_loaded: false,
             looked_at,
@@ -72,11 +72,11 @@ impl Driver {
 
     /// Keeps the lease and the blocks, which stay good if the same fleet is at the new address.
     pub fn point_at(&mut self, conninfo: CString) {
-        if conninfo.as_c_str() != self.link.conninfo() {
+        if conninfo.as_c_str() != self.connection.conninfo() {
             self.lose_batch("the connection was closed for a reload");
             self.member.forget_allocator();
-            self.link = Link::new(conninfo);
-            self.shared.link.point_at(self.link.label());
+            self.connection = AllocatorConnection::new(conninfo);
+            self.shared.link.point_at(self.connection.label());
             self.publish();
         }
     }
@@ -91,15 +91,15 @@ impl Driver {
     }
 
     pub fn work(&mut self) {
-        if let Some(event) = self.link.poll(clock::monotonic()) {
+        if let Some(event) = self.connection.poll(clock::monotonic()) {
             self.handle(event);
         }
         // Nothing may read the seat while replies to the last batch are due.
-        if !self.link.is_busy() {
+        if !self.connection.is_busy() {
             match self.next_batch() {
                 Ok(batch) if batch.is_empty() => {}
                 Ok(batch) => {
-                    self.link.send(&batch, clock::monotonic()).into_iter().for_each(|event| self.handle(event))
+                    self.connection.send(&batch, clock::monotonic()).into_iter().for_each(|event| self.handle(event))
                 }
                 Err(failure) => self.fail(&failure),
             }
@@ -112,13 +112,13 @@ impl Driver {
     }
 
     pub fn wait(&self) {
-        let until = if self.link.is_idle() { self.member.wake_at() } else { self.link.wake_at() };
+        let until = if self.connection.is_idle() { self.member.wake_at() } else { self.connection.wake_at() };
         let now = clock::monotonic();
-        let pause = match self.link.is_connecting() || self.farewell.is_underway() {
-            true => POLL.max(self.link.waited(now) / 10),
+        let pause = match self.connection.is_connecting() || self.farewell.is_underway() {
+            true => POLL.max(self.connection.waited(now) / 10),
             false => until - now,
         };
-        process::wait_for_work(pause.clamp(0, LONGEST_SLEEP), self.link.socket());
+        process::wait_for_work(pause.clamp(0, LONGEST_SLEEP), self.connection.socket());
     }
 
     /// Hands back the rest of the lease, once the generator is closed. If the allocator is away, the
@@ -129,21 +129,21 @@ impl Driver {
         lease.into_iter().for_each(|lease| snowflakes.withdraw(lease));
         let mut is_sent = false;
         while let Some(lease) = lease
-            && self.link.socket().is_some()
+            && self.connection.socket().is_some()
             && !self.is_alone
             && clock::monotonic() < deadline
-            && !(is_sent && self.link.is_idle())
+            && !(is_sent && self.connection.is_idle())
         {
             let is_closed = snowflakes.lease().is_none_or(|open| !open.is_same(lease));
-            if let Some((_, reached)) = self.situation().generator.filter(|_| is_closed && self.link.is_idle()) {
+            if let Some((_, reached)) = self.situation().generator.filter(|_| is_closed && self.connection.is_idle()) {
                 let (home, will_be_back) = (self.home, bgworker::is_stopping());
                 let Ok(release) = self.durably(|member, _| member.release(home, reached, will_be_back)) else { break };
-                self.link.send(&[release], clock::monotonic());
+                self.connection.send(&[release], clock::monotonic());
                 is_sent = true;
             }
-            process::wait_for_work(POLL, self.link.socket());
+            process::wait_for_work(POLL, self.connection.socket());
             // The replies to an earlier batch count as lost.
-            self.link.poll(clock::monotonic());
+            self.connection.poll(clock::monotonic());
         }
         self.pause();
         self.shared.link.set_membership(Membership::default());
@@ -152,7 +152,7 @@ impl Driver {
     /// For another agent to go on.
     pub fn pause(&mut self) {
         self.lose_batch("the connection was closed for a reload or a shutdown");
-        self.shared.link.point_at(self.link.label());
+        self.shared.link.point_at(self.connection.label());
     }
 
     fn situation(&self) -> Situation {
@@ -167,7 +167,7 @@ impl Driver {
 
     fn next_batch(&mut self) -> Result<Vec<Letter>, Failure> {
         let (shared, home, at, mut effects) = (self.shared, self.home, self.situation(), Vec::new());
-        let is_due = self.link.is_idle() && at.now >= self.member.wake_at();
+        let is_due = self.connection.is_idle() && at.now >= self.member.wake_at();
         if self.is_loaded && !is_due && !shared.requests.has_any() {
             return Ok(Vec::new());
         }
@@ -201,7 +201,7 @@ impl Driver {
     fn go_alone(&mut self) -> Result<(), Failure> {
         let (shared, home) = (self.shared, self.home.filter(|_| !self.is_standby));
         let was_alone = self.is_alone;
-        self.is_alone = self.is_loaded && is_carrier(shared) && self.link.is_away(clock::monotonic());
+        self.is_alone = self.is_loaded && is_carrier(shared) && self.connection.is_away(clock::monotonic());
         if self.is_alone && (!was_alone || shared.requests.has_any()) {
             let effects = self.durably(|member, _| member.go_alone(home, shared.requests.take_due()));
             effects.inspect_err(|_| self.is_alone = false)?.into_iter().for_each(|effect| self.apply(effect));
@@ -227,15 +227,15 @@ impl Driver {
 
     /// What 0.2.0 has left in a file.
     fn import(&mut self) -> Result<(), Failure> {
-        let Ok(Some(file)) = folder::read(old_memory::FILE) else { return Ok(()) };
-        self.durably(|_, _| old_memory::import(&file, folder::identity(), &process::server_name()))?;
-        drop(std::fs::remove_file(folder::path(old_memory::FILE)));
+        let Ok(Some(file)) = folder::read(member_file::FILE) else { return Ok(()) };
+        self.durably(|_, _| member_file::import(&file, folder::identity(), &process::server_name()))?;
+        drop(std::fs::remove_file(folder::path(member_file::FILE)));
         Ok(())
     }
 
     /// Commits `work`, and returns once that is on disk here and on any synchronous standby.
     fn durably<R>(&mut self, work: impl FnOnce(&mut Member<Caller>, bool) -> Result<R>) -> Result<R, Failure> {
-        let result = xact::try_transaction(|| work(&mut self.member, self.link.is_idle()))?;
+        let result = xact::try_transaction(|| work(&mut self.member, self.connection.is_idle()))?;
         let (began, position) = (clock::monotonic(), wal::last_commit().max(self.shared.wal.wanted()));
         while !self.is_standby && !self.shared.wal.flush(position) {
             if bgworker::is_stopping() || clock::monotonic() > began + HEARTBEAT {
@@ -268,10 +268,10 @@ impl Driver {
 
     fn fail(&mut self, failure: &Failure) {
         let event = self
-            .link
+            .connection
             .close(&format!("this member cannot save what it is told: {}", failure.explain()), clock::monotonic());
         self.handle(event);
-        self.shared.requests.lose_all(self.link.label());
+        self.shared.requests.lose_all(self.connection.label());
     }
 
     fn apply(&mut self, effect: Effect<Caller>) {
@@ -308,13 +308,13 @@ impl Driver {
                 self.log(&Failure::from(Error::OtherFleet("this server")).explain(), false);
             }
             Effect::Itself => {
-                self.link.reset_backoff();
+                self.connection.reset_backoff();
                 self.set_own_allocator(true);
             }
             Effect::Welcomed { waiting } => self.welcome(waiting),
             Effect::Trouble(failure) => self.log(&failure.explain(), true),
             Effect::HangUp(cause) => {
-                let event = self.link.close(&cause, clock::monotonic());
+                let event = self.connection.close(&cause, clock::monotonic());
                 self.handle(event);
             }
         }
@@ -335,11 +335,11 @@ impl Driver {
     }
 
     fn welcome(&mut self, waiting: Option<Failure>) {
-        self.link.reset_backoff();
+        self.connection.reset_backoff();
         self.set_own_allocator(false);
         let before = self.shared.link.note_welcome(waiting.as_ref());
         if !before.is_connected {
-            pgrx::log!("idgen: connected to allocator \"{}\"", self.link.label());
+            pgrx::log!("idgen: connected to allocator \"{}\"", self.connection.label());
         }
         if !before.is_connected || before.waiting.is_some() && waiting.is_none() {
             self.shared.chores.request_sweep();
@@ -347,13 +347,13 @@ impl Driver {
         if !self.is_standby {
             // As a member, a base backup repeats nothing.
             self.shared.chores.request_confirmation();
-            self.farewell.arrive(&self.link, || self.member.farewell(), clock::monotonic());
+            self.farewell.arrive(&self.connection, || self.member.farewell(), clock::monotonic());
         }
     }
 
     fn lose_batch(&mut self, cause: &str) {
         for (caller, request) in self.member.on_lost_connection() {
-            self.shared.requests.lose(caller, &request, self.link.label(), cause);
+            self.shared.requests.lose(caller, &request, self.connection.label(), cause);
         }
     }
 
@@ -371,7 +371,7 @@ impl Driver {
     /// Logs a cause only when it is news, so that an outage does not flood the log.
     fn log(&self, cause: &str, is_connected: bool) {
         if self.shared.link.note_error(cause, is_connected) {
-            pgrx::log!("idgen: allocator \"{}\": {cause}", self.link.label());
+            pgrx::log!("idgen: allocator \"{}\": {cause}", self.connection.label());
         }
     }
 }

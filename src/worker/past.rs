@@ -9,8 +9,8 @@ use crate::pg::recovery::{self, AtStart};
 use crate::pg::{clock, origin, process, wal, xact};
 use crate::settings;
 use crate::shared::chores::Usage;
-use crate::shared::memory::Shared;
 use crate::shared::mode::Role;
+use crate::shared::parts::Shared;
 
 const FILE: &str = "history.json";
 /// A shorter pause in replay is not written down.

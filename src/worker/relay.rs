@@ -9,8 +9,8 @@ use crate::logic::fleet::protocol::Reply;
 use crate::logic::time::{Millis, Monotonic};
 use crate::pg::bgworker::DatabaseWorker;
 use crate::pg::{clock, database, guc, process, xact};
-use crate::shared::memory::{self, Shared};
 use crate::shared::mode::Role;
+use crate::shared::parts::{self, Shared};
 
 const LABEL: &str = "on this server";
 /// It ends after this long without a request, and in any case soon enough to notice a reload.
@@ -55,8 +55,8 @@ fn served(shared: &Shared) -> Option<u32> {
 }
 
 fn run() {
-    let shared = memory::attached().expect("the relay exists only with shared memory");
-    process::at_exit(|| memory::if_attached(|shared| shared.signals.relay().vacate()));
+    let shared = parts::attached().expect("the relay exists only with shared memory");
+    process::at_exit(|| parts::if_attached(|shared| shared.signals.relay().vacate()));
     shared.signals.relay().claim();
     // As for members: one request that meets a lock holds up no other.
     guc::set_for_process(c"lock_timeout", c"20ms");

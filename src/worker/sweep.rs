@@ -8,7 +8,7 @@ use crate::logic::time::{Millis, Monotonic};
 use crate::pg::bgworker::DatabaseWorker;
 use crate::pg::{clock, database, xact};
 use crate::shared::chores::{SweepNumber, Visit};
-use crate::shared::memory::Shared;
+use crate::shared::parts::Shared;
 
 /// The pause before databases that could not be visited are tried again.
 const RETRY: Millis = 1000;

@@ -1,7 +1,7 @@
 //! Reads what a member of 0.2.0 remembered, in a file of JSON lines, into its home.
 
-use super::nodes;
-use super::store::Postgres;
+use crate::allocator::nodes;
+use crate::allocator::store::Postgres;
 use crate::logic::codes::opaque::OpaqueKey;
 use crate::logic::draw::block::Steps;
 use crate::logic::error::Result;

@@ -3,7 +3,7 @@
 //! A row of `idgen.segments` that names a sequence gets its counter from it at first use. So it
 //! does not matter in which order a restore brings the two, or when the sequence is cleared away.
 
-use super::record;
+use crate::allocator::record;
 use crate::logic::error::Result;
 use crate::logic::fleet::counter::{CounterRow, STALE};
 use crate::logic::fleet::record::{Lineage, Record, Standing};

@@ -286,7 +286,7 @@ impl<'a, S: Store> Counter<'a, S> {
         self.store.cut_cached(&self.key, past)
     }
 
-    /// For a tombstone whose tag is back. It paid no skip, so no member has the offer that comes of one.
+    /// For a tag that goes or comes back. A tombstone pays no skip, so no member has the offer that comes of one.
     pub fn save_as_news(&mut self) {
         self.told = None;
         self.save();

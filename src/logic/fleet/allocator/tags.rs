@@ -93,6 +93,7 @@ pub fn remove(store: &impl Store, tag: Name, asker: Asker) -> Result<()> {
     let mut counter = lock_for_change(store, tag)?;
     asker.check_drop(store, &counter)?;
     counter.cut(counter.highest());
+    counter.save_as_news();
     let is_shared = store.record()?.standing != Standing::Alone;
     store.discard_scopes(&tag);
     if !is_shared {
