@@ -2,7 +2,7 @@ use super::T;
 use crate::logic::draw::block::Steps;
 use crate::logic::draw::mark::Stamped;
 use crate::logic::fleet::counter::CounterRow;
-use crate::logic::fleet::history::{Event, Evidence, History, Kind, Startup, restrained_limit};
+use crate::logic::fleet::history::{Event, Evidence, History, Kind, RESTRAINT, RIPE, Startup, restrained_limit};
 use crate::logic::fleet::record::{FleetId, Lineage, Record, Standing, Term};
 use crate::logic::time::Lsn;
 
@@ -166,4 +166,58 @@ fn two_copies_that_each_gain_members_are_two_fleets() {
 fn a_day_without_a_commit_leaves_room_in_an_integer() {
     let late = event(Evidence { now: T + 86_400_000, ..PROMOTED });
     assert!(skip(&settled(Record::new(HERE, FleetId(1)), late)) < i32::MAX.into());
+}
+
+#[test]
+fn a_folder_with_no_history_is_judged_by_how_it_starts() {
+    let kind = |seen| History::begin(None, &seen).event.map(|event| event.kind);
+    assert_eq!(kind(Evidence { startup: Startup::Backup, ..PLAIN }), Some(Kind::BaseBackup));
+    assert_eq!([kind(PLAIN), kind(PROMOTED)], [None, Some(Kind::Failover)]);
+}
+
+#[test]
+fn a_standby_has_only_its_promotion_to_answer_for() {
+    let backup = History { is_unconfirmed: true, is_restrained: true, ..History::default() };
+    let standby = History { stalled: Some((Lsn(5), T)), ..backup.follow(1, 3) };
+    assert_eq!((standby.system, standby.is_unconfirmed, standby.is_restrained), (Some(1), false, false));
+    assert!(History::begin(Some(standby), &Evidence { timeline: 3, ..PLAIN }).is_unconfirmed);
+
+    let promoted = History::begin(Some(standby), &Evidence { timeline: 4, ..PROMOTED });
+    assert!(!promoted.is_unconfirmed && promoted.stalled.is_none() && promoted.is_followed && !primary().is_followed);
+    assert_eq!(History::begin(Some(promoted), &Evidence { timeline: 4, ..PLAIN }), promoted);
+}
+
+#[test]
+fn a_base_backup_skips_from_when_it_is_confirmed_unless_it_is_a_member() {
+    let seen = Evidence { startup: Startup::Backup, label: Some(3), now: T + 5000, ..PLAIN };
+    let backup = History::begin(Some(primary()), &seen);
+    for (is_member, resume_at) in [(false, T + 9000 + 64_000), (true, T)] {
+        let confirmed = backup.confirm(T + 9000, is_member);
+        assert_eq!((confirmed.is_unconfirmed, confirmed.event.unwrap().resume_at), (false, resume_at));
+        assert_eq!(confirmed.confirm(T + 99_000, false), confirmed);
+    }
+}
+
+#[test]
+fn ids_resume_above_a_mark_that_is_ahead_and_skip_again_if_no_promotion_explains_that() {
+    let skipped = |lead| event(Evidence { mark: Some(Stamped::new(T + lead, 1)), ..PROMOTED }).resume_at - (T + lead);
+    for lead in [64_000, 100_000, 128_000] {
+        assert!((1..1000).contains(&skipped(lead)), "{lead}");
+    }
+    assert_eq!([200_000, 3_600_000].map(skipped), [64_000; 2]);
+}
+
+#[test]
+fn a_restrained_primary_issues_a_little_past_its_mark_and_keeps_up_with_the_clock() {
+    assert!((T + 3001..T + 4000).contains(&restrained_limit(T + 3000, T)));
+    assert!(restrained_limit(T, T + 5000) > T + 5000);
+}
+
+#[test]
+fn restraint_outlasts_any_switchover_and_ripening_any_prompt_failover() {
+    let mark = Some(Stamped::new(T, 1).next(1, true));
+    let kind = |wait| event(Evidence { now: T + wait, quiet: Some(wait), mark, ..PROMOTED }).kind;
+    assert_eq!([8000, RESTRAINT].map(kind), [Kind::Switchover, Kind::Failover]);
+    assert_eq!([180_000, RIPE].map(kind), [Kind::Failover, Kind::LateFailover]);
+    assert_eq!(RESTRAINT, 9000, "as the manual says");
 }

@@ -65,6 +65,7 @@ fn an_address_shows_no_password() {
     let options = [("password", "s3 cret"), ("host", "db"), ("user", "u"), ("port", "password=x")]
         .map(|(k, v)| (k.into(), v.into()));
     let address = Address::new("", &options).unwrap();
+    assert!(address.has_password() && !Address::new("", &options[1..]).unwrap().has_password());
     assert_eq!(address.label, "host=db port=password=***");
     assert_eq!(address.redact("failed:\n\t\"s3 cret\""), "failed: \"***\"");
 }

@@ -5,12 +5,21 @@ use crate::logic::fleet::lease::{self, Claim, Entry, Holder, Lease, PIN_SILENCE,
 use crate::logic::time::UnixTime;
 use uuid::Uuid;
 
-const MINUTE: i64 = 60_000;
-const ALLOCATOR: Registrar =
-    Registrar { now: T, layout: LAYOUT, lease_time: MINUTE, own: Some(1), mark: UnixTime(0), lost_until: UnixTime(0) };
+pub const MINUTE: i64 = 60_000;
+pub const ALLOCATOR: Registrar = Registrar {
+    now: T,
+    layout: LAYOUT,
+    lease_time: MINUTE,
+    reserve: 0,
+    own: Some(1),
+    mark: UnixTime(0),
+    lost_until: UnixTime(0),
+};
 
-fn claim(holder: u128, pin: Option<u32>) -> Claim {
+pub fn claim(holder: u128, pin: Option<u32>) -> Claim {
     Claim {
+        member: Uuid::from_u128(holder),
+        reserve: 0,
         holder: Uuid::from_u128(holder),
         name: format!("m{holder}"),
         pin,
@@ -22,7 +31,7 @@ fn claim(holder: u128, pin: Option<u32>) -> Claim {
     }
 }
 
-fn later(by: i64) -> Registrar {
+pub fn later(by: i64) -> Registrar {
     Registrar { now: T + by, ..ALLOCATOR }
 }
 

@@ -6,7 +6,7 @@ use crate::logic::draw::block::{Block, Steps};
 use crate::logic::error::{Error, Failure};
 use crate::logic::fleet::lease::Lease;
 use crate::logic::fleet::member::{Effect, HEARTBEAT, Member, Situation};
-use crate::logic::fleet::protocol::{Grant, Reply, Request, Welcome};
+use crate::logic::fleet::protocol::{Grant, Leased, Reply, Request, Welcome};
 use crate::logic::fleet::record::{FleetId, Term};
 use crate::logic::name::clip;
 use crate::logic::time::{Monotonic, UnixTime};
@@ -41,6 +41,7 @@ impl Pair {
             has_facts: true,
             urgent_news: 0,
             waiting: None,
+            pin: None,
         };
         let member = Member::new(Uuid::from_u128(1), "m".into(), None, Uuid::from_u128(2), None);
         let mut pair = Pair { member, at, welcome, due: vec![(0, grant())] };
@@ -50,14 +51,14 @@ impl Pair {
     }
 
     fn send(&mut self) -> Vec<Request> {
-        let batch = self.member.next_batch(NO_HOME, &self.at, || std::mem::take(&mut self.due));
+        let batch = self.member.next_batch(NO_HOME, &self.at, || std::mem::take(&mut self.due), &mut Vec::new());
         batch.unwrap().into_iter().map(|letter| letter.request).collect()
     }
 
     fn reply(&self, request: &Request) -> Reply {
         match request {
             Request::Hello(_) => Reply::Welcome(self.welcome.clone()),
-            Request::Lease(_) => Reply::Lease(LEASE),
+            Request::Lease(_) => Reply::Leased(Leased { lease: LEASE, reserved_until: UnixTime(0), ripening: 0 }),
             Request::Grant(_) => {
                 Reply::Block { block: Block { after: 0, last: 1000 }, steps: Steps::default(), ceiling: 5000 }
             }
@@ -121,7 +122,7 @@ fn lost_and_unanswered_requests_go_back_to_their_callers() {
     pair.due = vec![(3, grant())];
     pair.send();
     assert_eq!(pair.member.on_lost_connection(), [(3, grant())]);
-    assert_eq!(pair.until_quiet(), ["hello"], "the member itself sends nothing again");
+    assert_eq!(pair.until_quiet(), ["hello", "hello lease"], "the member itself sends no request again");
 }
 
 #[test]

@@ -8,6 +8,7 @@ use crate::logic::fleet::counter::CounterRow;
 use crate::logic::fleet::lease::Entry;
 use crate::logic::fleet::listing::Listing;
 use crate::logic::fleet::record::{FleetId, Record, Standing};
+use crate::logic::fleet::reserve::Reserve;
 use crate::logic::fleet::seat::Seat;
 use crate::logic::fleet::store::Registry;
 use crate::logic::time::UnixTime;
@@ -33,6 +34,8 @@ pub struct Tables {
     pub leases: Table<u32, Entry>,
     pub roster: Table<Uuid, Listing>,
     pub registry: Option<Registry>,
+    /// By tag, server and database.
+    pub uses: Table<(String, Uuid, u32), i64>,
 }
 
 #[derive(Clone, Default)]
@@ -46,6 +49,7 @@ pub struct Disk {
     pub record: Option<Record>,
     pub seat: Seat,
     pub counters: Table<Rc<str>, CounterRow>,
+    pub reserves: Table<Rc<str>, Reserve>,
     pub tables: Tables,
     pub mark: Option<Stamped>,
     pub last_commit: UnixTime,

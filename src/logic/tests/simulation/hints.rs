@@ -7,7 +7,7 @@ use super::world::World;
 use crate::logic::error::Error;
 use crate::logic::fleet::allocator::{operator, state};
 use crate::logic::fleet::listing::Listing;
-use crate::logic::fleet::protocol::{Grant, Reply, Request};
+use crate::logic::fleet::protocol::{Advance, Grant, Reply, Request};
 use crate::logic::fleet::store::{Catalog, Host};
 use crate::logic::name::{self, Name, clip};
 use crate::logic::time::Millis;
@@ -68,6 +68,7 @@ impl World {
     /// Ends every fault, points every server at one allocator, and follows the hints.
     pub fn settle(&self) {
         self.common.reseed(1);
+        self.expect_less_after(super::schedule::Action::Repoint);
         for server in self.all() {
             server.faults.take();
             self.boot(&server);
@@ -85,7 +86,7 @@ impl World {
                     self.common.note(|| format!("{} {done}", server.name));
                 }
             }
-            let refusals = self.all().into_iter().filter(|server| !server.is_standby());
+            let refusals = self.all().into_iter().filter(|server| !server.is_standby() && server.is_running());
             match refusals.filter_map(|server| self.try_everything(&server)).last() {
                 Some(last) => refusal = last,
                 None => return allocator.judge().saw_peace(&allocator),
@@ -143,7 +144,7 @@ impl World {
         } else if is_about("is stale") {
             for name in [tag, name] {
                 let past = server.judge().highest(Line::Counter(name));
-                self.submit(server, Request::Advance { tag: name, past, may_revive: true });
+                self.submit(server, Request::Advance(Advance { tag: name, past, stored: past, may_revive: true }));
             }
         }
         (!self.draw(server, name, 100, 1)).then(|| format!("{} gets {reply:?} for {name:?}", server.name))

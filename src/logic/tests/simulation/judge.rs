@@ -7,10 +7,10 @@ use super::unknowable::{Loss, Unknowable, saved};
 use crate::logic::fleet::allocator::state::State;
 use crate::logic::fleet::counter::CounterRow;
 use crate::logic::fleet::listing::Comparison;
-use crate::logic::fleet::protocol::{Reply, Request};
+use crate::logic::fleet::protocol::{Leased, Reply, Request};
 use crate::logic::fleet::record::{Record, Recovery, Standing};
 use crate::logic::fleet::store::Host;
-use crate::logic::name::{Name, clip};
+use crate::logic::name::{self, Name, clip};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use uuid::Uuid;
@@ -27,6 +27,11 @@ pub struct Issue {
     pub last: i64,
     /// The allocator had, when it granted them.
     pub had_members: bool,
+    /// Of the scope's tag, when they were issued.
+    pub buried: i64,
+    pub is_beyond_lease: bool,
+    /// The member whose reserve they may have come from, and whether its run has been alone.
+    member: (Uuid, bool),
     by: usize,
     at: Point,
     granted_at: Point,
@@ -41,6 +46,7 @@ struct Grant {
     /// None for the allocator's own server.
     to: Option<Uuid>,
     had_members: bool,
+    is_long: bool,
 }
 
 impl Grant {
@@ -85,6 +91,11 @@ pub struct Judge {
     /// Those whose name another member has saved.
     introduced: BTreeSet<Uuid>,
     has_lost_members: bool,
+    /// Members whose disks have been rolled back or cloned.
+    twins: BTreeSet<Uuid>,
+    buried: BTreeSet<Name>,
+    /// The primary that a standby is about to take over from.
+    dead_primary: Option<Disk>,
     losses: Vec<Loss>,
     pub transitions: BTreeSet<(State, State)>,
     pub excused: BTreeSet<Unknowable>,
@@ -114,6 +125,18 @@ impl Judge {
             self.introduced.extend(disk.listed().map(|listing| listing.member.id).filter(|&id| id != disk.seat.member));
             self.members.insert(server.number, disk.clone());
         }
+    }
+
+    pub fn saw_twin(&mut self, member: Uuid) {
+        self.twins.extend(Some(member).filter(|member| !member.is_nil()));
+    }
+
+    pub fn saw_burial(&mut self, scope: &str) {
+        self.buried.insert(clip(scope));
+    }
+
+    pub fn saw_failover(&mut self, primary: &Disk) {
+        self.dead_primary = Some(primary.clone());
     }
 
     /// Before the row is written.
@@ -200,7 +223,12 @@ impl Judge {
         let reply = if let Reply::Receipted(_, reply) = reply { reply } else { reply };
         let (line, after, last) = match (request, reply) {
             (Request::Grant(grant), Reply::Block { block, .. }) => (Line::Counter(grant.tag), block.after, block.last),
-            (Request::Lease(_), Reply::Lease(lease)) => (Line::Node(lease.node), lease.from.0 - 1, lease.until.0 - 1),
+            (Request::TopUp(asked), Reply::ToppedUp { block: Some(block), .. }) => {
+                (Line::Counter(asked.tag), block.after, block.last)
+            }
+            (Request::Lease(_), Reply::Leased(Leased { lease, reserved_until, .. })) => {
+                (Line::Node(lease.node), lease.from.0 - 1, lease.until.max(*reserved_until).0 - 1)
+            }
             _ => return,
         };
         if !allocator.is_awake() {
@@ -217,10 +245,14 @@ impl Judge {
             self.object(|| format!("rule 4: {} grants while it collects reports", allocator.name));
         }
         self.saw_grant(allocator, member, line, after, last);
+        if let Reply::ToppedUp { steps, .. } = reply {
+            let grant = self.lines.get_mut(&line).unwrap().grants.last_mut().unwrap();
+            grant.is_long = last - after > steps.max_step;
+        }
         if matches!(line, Line::Counter(_)) {
             self.check_ceiling(allocator, line, last);
             // Whether or not the block is ever used.
-            self.check_unique(allocator, line, after, last);
+            self.check_unique(allocator, line, after, last, None);
         }
     }
 
@@ -248,6 +280,7 @@ impl Judge {
             earlier: disk.earlier.clone(),
             to,
             had_members: disk.listed().next().is_some(),
+            is_long: false,
         });
         let is_noticed = |excuse: &Excuse| {
             let (number, issued_at) = excuse.witness;
@@ -269,11 +302,19 @@ impl Judge {
         }
     }
 
-    fn check_unique(&mut self, server: &Server, line: Line, after: i64, last: i64) {
+    fn check_unique(&mut self, server: &Server, line: Line, after: i64, last: i64, member: Option<(Uuid, bool)>) {
+        let is_blind =
+            |(member, has_been_alone)| self.twins.contains(&member) && (has_been_alone || !self.losses.is_empty());
         let ledger = self.lines.entry(line).or_default();
         for earlier in &ledger.issues {
             let (from, to) = (earlier.after.max(after), earlier.last.min(last));
             if from < to && !ledger.repeatable.iter().any(|&(after, last)| after <= from && to <= last) {
+                // A number's reserve may be given up by the one run, and go to anyone while the other uses it.
+                let is_shared = matches!(line, Line::Node(_)) || member.is_some_and(|(id, _)| id == earlier.member.0);
+                if is_shared && (is_blind(earlier.member) || member.is_some_and(is_blind)) {
+                    self.excused.insert(Unknowable::RewoundReserve);
+                    continue;
+                }
                 let text =
                     || format!("{} repeats {line:?} {}..={to}, which s{} issued", server.name, from + 1, earlier.by);
                 self.objection.get_or_insert_with(text);
@@ -284,7 +325,10 @@ impl Judge {
     pub fn saw_issue(&mut self, server: &Server, line: Line, after: i64, last: i64) {
         let disk = server.flushed.borrow();
         let held = match line {
-            Line::Counter(name) => disk.counters.get(name.as_str()).map_or(0, |(row, _)| row.value),
+            Line::Counter(name) => {
+                let row = |name: &str| disk.counters.get(name).map_or_else(CounterRow::default, |&(row, _)| row);
+                row(&name).value.max(name::split(&name).map_or(0, |(tag, _)| row(tag).buried))
+            }
             Line::Node(_) if server.is_member() => saved(&disk, line).min(disk.mark.unwrap_or_default().time().0),
             Line::Node(_) => disk.mark.unwrap_or_default().time().0,
         };
@@ -300,7 +344,14 @@ impl Judge {
             .rfind(|grant| grant.to == server.is_member().then_some(disk.seat.member));
         let grant = grant.or(ledger.grants.iter().rfind(is_its));
         let (granted_at, had_members) = grant.map_or((disk.end, true), |grant| (grant.at, grant.had_members));
-        let issue = Issue { after, last, had_members, by: server.number, at: disk.end, granted_at };
+        let buried = match line {
+            Line::Counter(name) if self.buried.contains(&name) => after,
+            _ => 0,
+        };
+        let has_been_alone = server.run().has_been_alone;
+        let is_beyond_lease = matches!(line, Line::Node(node) if disk.tables.leases.get(&node).is_some_and(|(entry, _)| server.is_member() && last >= entry.lease.until.0));
+        let (member, by, at) = ((disk.seat.member, has_been_alone), server.number, disk.end);
+        let issue = Issue { after, last, had_members, buried, is_beyond_lease, member, by, at, granted_at };
         // A block can outlive the history that granted it, and be used after it was granted again.
         for loss in self.losses.iter().filter(|loss| !loss.disk.contains(granted_at) && last > loss.covered(line)) {
             if let Some(cause) = loss.excuse(line, &issue, self.members.values(), self.has_lost_members) {
@@ -312,13 +363,20 @@ impl Judge {
                 ledger.excuses.push(excuse);
             }
         }
-        self.check_unique(server, line, after, last);
+        self.check_unique(server, line, after, last, Some(issue.member));
         self.lines.entry(line).or_default().issues.push(issue);
     }
 
     /// `server` is about to carry on from less than was written.
     pub fn saw_loss(&mut self, server: &Server, skip: u32, unnoticed: Option<Unknowable>) {
+        let primary = self.dead_primary.take().unwrap_or_default();
         if server.grants() {
+            let is_lost = |grant: &&Grant| {
+                grant.is_long && primary.contains(grant.at) && !server.disk.borrow().contains(grant.at)
+            };
+            let lost =
+                |ledger: &Ledger| ledger.grants.iter().filter(is_lost).map(|grant| grant.last - grant.after).sum();
+            let long_grants = self.lines.iter().map(|(&line, ledger)| (line, lost(ledger))).collect();
             // Only this server's history has the point from here on.
             server.disk.borrow_mut().begin_run(server.common.random());
             server.flushed.replace(server.disk.borrow().clone());
@@ -326,6 +384,7 @@ impl Judge {
                 disk: server.disk.borrow().clone(),
                 skip: skip.into(),
                 now: server.clock().0,
+                long_grants,
                 unnoticed,
             });
         } else if server.flushed.borrow().is_joined() {
@@ -362,7 +421,7 @@ impl Judge {
             if let Some((steps, record)) = disk.steps(name).zip(disk.record) {
                 let (line, value) = (Line::Counter(clip(name)), row.settled(steps, &record).value);
                 self.saw_grant(allocator, None, line, value, i64::MAX);
-                self.check_unique(allocator, line, value, i64::MAX);
+                self.check_unique(allocator, line, value, i64::MAX, None);
             }
         }
         let keys: Vec<_> = self.members.values().flat_map(|member| member.tables.keys.keys()).cloned().collect();

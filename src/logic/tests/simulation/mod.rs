@@ -1,16 +1,18 @@
 //! The fleet's real code on simulated servers, under random faults and operators' moves.
 
-mod disk;
+pub mod disk;
 mod hints;
-mod judge;
-mod moves;
-mod schedule;
-mod server;
+mod host;
+pub mod judge;
+pub mod moves;
+pub mod schedule;
+pub mod server;
+mod service;
 mod sessions;
 mod store;
-mod unknowable;
+pub mod unknowable;
 mod worker;
-mod world;
+pub mod world;
 
 use crate::logic::fleet::allocator::state::State;
 use crate::logic::fleet::protocol::Request;
@@ -40,10 +42,19 @@ struct Plan {
 #[derive(Default)]
 struct Outcome {
     faults: u64,
+    /// All, those refused, and those that a reserve had to serve.
+    calls: [u64; 3],
     objection: Option<String>,
     trace: Vec<String>,
     transitions: BTreeSet<(State, State)>,
     excused: BTreeSet<Unknowable>,
+}
+
+impl Outcome {
+    fn add_counts(&mut self, other: &Outcome) {
+        self.faults += other.faults;
+        self.calls = std::array::from_fn(|i| self.calls[i] + other.calls[i]);
+    }
 }
 
 impl Plan {
@@ -51,16 +62,14 @@ impl Plan {
         let mut chance = SmallRng::seed_from_u64(seed);
         Plan {
             failover_skip: if chance.random_ratio(1, 8) { 0 } else { 64 },
-            reserve: if chance.random() { 0 } else { 120_000 },
+            reserve: if chance.random_ratio(1, 4) { 0 } else { 3_000_000 },
             steps: schedule::generate(&mut chance, STEPS_IN_A_SCHEDULE),
         }
     }
 
     fn run(&self, is_traced: bool) -> Outcome {
-        let (chance, notes) = (SmallRng::seed_from_u64(0).into(), is_traced.then(RefCell::default));
-        let (&Plan { failover_skip, reserve, .. }, is_verbose) = (self, is_traced && setting("VERBOSE").is_some());
-        let (elapsed, judge) = Default::default();
-        let world = World::new(Common { elapsed, chance, failover_skip, reserve, judge, is_verbose, notes });
+        let (notes, is_verbose) = (is_traced.then(RefCell::default), is_traced && setting("VERBOSE").is_some());
+        let world = World::new(Common { is_verbose, notes, ..Common::new(self.failover_skip, self.reserve) });
         let first = world.add_empty(None);
         world.submit(
             &first,
@@ -80,6 +89,8 @@ impl Plan {
                 break;
             }
         }
+        let service::Service { calls, refused, served_alone, .. } = *world.common.service.borrow();
+        outcome.calls = [calls, refused, served_alone];
         if world.common.judge.borrow().objection.is_none() {
             world.settle();
             outcome.trace.extend(is_traced.then(|| "The faults end.".into()));
@@ -127,7 +138,7 @@ fn simulate(seeds: impl Iterator<Item = u64>) -> Outcome {
     for seed in seeds {
         let outcome = Plan::new(seed).run(false);
         assert!(outcome.objection.is_none(), "{}", explain(seed));
-        all.faults += outcome.faults;
+        all.add_counts(&outcome);
         all.transitions.extend(outcome.transitions);
         all.excused.extend(outcome.excused);
     }
@@ -141,7 +152,8 @@ fn quick() -> &'static Outcome {
 
 #[test]
 fn no_fault_repeats_a_value_breaks_a_rule_or_stops_the_fleet() {
-    assert_eq!(quick().excused.len(), 5, "an excuse that is never needed should go: {:?}", quick().excused);
+    assert_eq!(quick().excused.len(), 6, "an excuse that is never needed should go: {:?}", quick().excused);
+    assert!(quick().calls[2] > 100, "too few calls needed a reserve: {:?}", quick().calls);
 }
 
 #[test]
@@ -169,15 +181,19 @@ fn long() {
     let (began, first) = (Instant::now(), setting("SEED").unwrap_or(QUICK_SEEDS.end));
     let share = setting("FAULTS").unwrap_or(1_000_000) / 2;
     let run = |thread: u64| {
-        let (mut faults, mut seeds) = (0, (first + thread..).step_by(2));
-        while faults < share || faults + thread == 0 {
-            faults += simulate(seeds.next().into_iter()).faults;
+        let (mut done, mut seeds) = (Outcome::default(), (first + thread..).step_by(2));
+        while done.faults < share || done.faults + thread == 0 {
+            done.add_counts(&simulate(seeds.next().into_iter()));
         }
-        faults
+        done
     };
-    let faults: u64 = std::thread::scope(|scope| {
-        let threads = [0, 1].map(|thread| scope.spawn(move || run(thread)));
-        threads.into_iter().map(|thread| thread.join().expect("the simulation has found something")).sum()
+    let mut all = Outcome::default();
+    std::thread::scope(|scope| {
+        for thread in [0, 1].map(|thread| scope.spawn(move || run(thread))) {
+            all.add_counts(&thread.join().expect("the simulation has found something"));
+        }
     });
+    let Outcome { faults, calls: [calls, refused, alone], .. } = all;
     println!("{faults} faults in {:.0?}, from seed {first}", began.elapsed());
+    println!("{calls} calls, of which {refused} were refused, and {alone} had to be served from a reserve");
 }

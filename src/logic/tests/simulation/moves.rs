@@ -49,7 +49,9 @@ impl World {
     /// Not yet running.
     fn make(&self, backup: Backup, copy: Copy, keeps_name: bool) -> Rc<Server> {
         let Backup { source, name, settings, mut disk, mut folder } = backup;
-        if copy != Copy::Snapshot {
+        if copy == Copy::Snapshot {
+            self.common.judge.borrow_mut().saw_twin(disk.seat.member);
+        } else {
             folder.identity = self.common.random();
         }
         if let Some(source) = self
@@ -72,7 +74,8 @@ impl World {
                     record.merge(&Record { mark, ..dumped }, self.common.random() as u32);
                     record
                 });
-                disk.seat = Seat::default().merge(disk.seat);
+                (disk.seat, disk.reserves, disk.tables.uses) =
+                    (Seat::default().merge(disk.seat), Rc::default(), Rc::default());
             }
             Copy::Files | Copy::Snapshot => {}
         }
@@ -150,7 +153,16 @@ impl World {
     /// The source goes on.
     pub fn clone_server(&self, source: &Server, copy: Copy) -> Option<String> {
         let is_unnoticed = copy == Copy::Snapshot || source.count_listed() == Ok(0) && copy != Copy::BaseBackup;
-        if is_unnoticed && source.grants() {
+        // Two members with one id could each answer to another allocator.
+        let ids: Vec<_> = self
+            .all()
+            .iter()
+            .filter(|server| !server.is_standby())
+            .map(|server| server.disk.borrow().seat.member)
+            .collect();
+        let has_twins = ids.iter().any(|id| !id.is_nil() && ids.iter().filter(|other| *other == id).count() > 1);
+        let has_rivals = self.all().iter().filter(|server| server.grants()).count() > 1;
+        if source.grants() && (is_unnoticed || has_twins) || copy == Copy::Snapshot && has_rivals {
             self.common.note(|| format!("No clone is made: {:?}", Unknowable::TwoWritableDescendants));
             return None;
         }
@@ -184,6 +196,7 @@ impl World {
         let standby = self.make(self.back_up(upstream), Copy::BaseBackup, false);
         standby.settings.set(Settings { upstream: Some(upstream.number), ..upstream.settings.get() });
         self.boot(&standby);
+        self.keep_history(upstream);
         Some(standby.name.clone())
     }
 
@@ -217,6 +230,7 @@ impl World {
             sibling.settings.set(Settings { upstream: Some(standby.number), ..sibling.settings.get() });
         }
         self.take_address(primary.number, standby);
+        standby.judge().saw_failover(&primary.flushed.borrow());
         standby.judge().saw_loss(standby, self.common.failover_skip, Some(Unknowable::LostBeyondTheSkip));
         standby.end_recovery();
         standby.enter_mode();
@@ -261,7 +275,7 @@ impl World {
             && before.allocator.is_some_and(|to| to != server.number)
             && settings.allocator.is_some();
         if !is_repointed && server.is_writable() {
-            self.leave_mode(server);
+            self.leave_mode(server, false);
         }
         // It says no farewell to an allocator whose welcome never arrived.
         let is_unwelcomed = is_repointed && server.folder.borrow().last_allocator != before.allocator;

@@ -7,8 +7,8 @@ use super::unknowable::Unknowable;
 use super::world::World;
 use crate::logic::codes::opaque::OpaqueKey;
 use crate::logic::draw::block::Steps;
-use crate::logic::fleet::allocator::{nodes, operator, state::State};
-use crate::logic::fleet::protocol::Request;
+use crate::logic::fleet::allocator::{nodes, operator, scopes, state::State};
+use crate::logic::fleet::protocol::{Advance, Request, Uses};
 use crate::logic::fleet::record::Standing;
 use crate::logic::fleet::store::Catalog;
 use crate::logic::name::{Name, clip};
@@ -31,7 +31,13 @@ pub enum Action {
     BackUp,
     AddMember,
     AddStandby,
+    /// For long enough that members are owed their reserves.
+    Rest,
+    /// Every member draws values and a snowflake ID.
+    Traffic,
     // Faults.
+    /// Every server that grants stops, or is cut off.
+    Outage,
     Crash,
     CrashLater,
     Stop,
@@ -53,7 +59,9 @@ pub enum Action {
     Advance,
     Alter,
     Drop,
+    Bury,
     Create,
+    Use,
     Key,
     Retire,
     Unpin,
@@ -71,7 +79,7 @@ const EVERYDAY: [(Action, u32); 7] = [
     (Action::AddMember, 1),
 ];
 
-const TROUBLE: [Action; 42] = {
+const TROUBLE: [Action; 44] = {
     use Action::*;
     [
         AddStandby,
@@ -109,18 +117,20 @@ const TROUBLE: [Action; 42] = {
         Alter,
         Drop,
         Create,
+        Use,
         Key,
         Retire,
         Unpin,
         TakeOver,
         Pin,
         Stop,
+        Outage,
         Network(self::Network::Cut),
     ]
 };
 
 /// Some schedules begin with one of these, since they lead to states that chance seldom finds.
-const OPENINGS: [&[Action]; 8] = {
+const OPENINGS: [&[Action]; 14] = {
     use Action::*;
     [
         &[BackUp, Restore(Copy::Dump), Clone(Copy::BaseBackup)],
@@ -130,7 +140,29 @@ const OPENINGS: [&[Action]; 8] = {
         &[AddMember, AddMember, Pass, Pass, Clone(Copy::PointInTime), Pass, Repoint, Repoint, Pass, Repoint],
         &[AddMember, Pass, Pass, Destroy, BackUp, Restore(Copy::Dump), Pass, FollowHint, Clone(Copy::BaseBackup)],
         &[AddStandby, Pass, Draw, Restart, Draw, Snowflake, Promote],
+        &[AddMember, Pass, Draw, Draw, Draw, Pass, Pass, Pass, Pass, Network(self::Network::Cut), Draw, Restart],
+        &[
+            AddMember,
+            Pass,
+            Draw,
+            Draw,
+            Draw,
+            Draw,
+            Pass,
+            Stop,
+            BackUp,
+            Draw,
+            Draw,
+            Draw,
+            Restore(Copy::Snapshot),
+            Draw,
+            Draw,
+        ],
+        &[AddMember, Pass, AddStandby, Network(self::Network::Cut), Draw, Draw, Draw, Pass, Promote],
         &[AddMember, Pass, AddStandby, Pass, Draw, Restart, Draw, Draw, Snowflake, Snowflake, Promote],
+        &[AddMember, Pass, Traffic, Traffic, Draw, Rest, Outage, Traffic, Restart, Draw, Traffic],
+        &[AddMember, AddMember, Pass, Traffic, Traffic, Rest, Outage, Pass, Traffic, Restart, Restart, Traffic],
+        &[AddMember, AddStandby, Pass, Traffic, Traffic, Rest, Outage, Traffic, Restart, Traffic, Promote, Traffic],
     ]
 };
 
@@ -142,7 +174,8 @@ pub struct Step {
 
 impl Step {
     pub fn is_fault(self) -> bool {
-        !EVERYDAY.iter().any(|&(action, _)| action == self.action) && self.action != Action::AddStandby
+        !EVERYDAY.iter().any(|&(action, _)| action == self.action)
+            && ![Action::AddStandby, Action::Rest, Action::Traffic].contains(&self.action)
     }
 }
 
@@ -153,6 +186,12 @@ pub fn generate(chance: &mut SmallRng, length: usize) -> Vec<Step> {
     let mut trouble: Vec<_> = TROUBLE.into_iter().filter(|_| chance.random_bool(share)).collect();
     if trouble.contains(&Action::Promote) {
         trouble.push(Action::AddStandby);
+    }
+    if trouble.contains(&Action::Outage) {
+        trouble.extend([Action::Rest, Action::Traffic, Action::Restart]);
+    }
+    if trouble.contains(&Action::Drop) {
+        trouble.extend([Action::Bury, Action::Create]);
     }
     if trouble.iter().any(|action| matches!(action, Action::Clone(_))) {
         trouble.push(Action::Repoint);
@@ -180,6 +219,7 @@ impl World {
     /// Returns what it did, or None if it does not apply just now.
     pub fn take(&self, Step { action, seed }: Step) -> Option<String> {
         self.common.reseed(seed);
+        self.expect_less_after(action);
         let done = self.choose_and_act(action);
         for server in self.all() {
             server.observe();
@@ -197,6 +237,29 @@ impl World {
                 let span = self.choose(&[100, 300, 1000, 1000, 3000, 3000, 10_000, 45_000, 200_000])?;
                 self.pass(span);
                 return Some(format!("{span} ms"));
+            }
+            Action::Rest => {
+                let has_standbys = self.all().iter().any(|server| server.is_standby());
+                self.pass(3000);
+                self.pass(if has_standbys { 1_500_000 } else { 150_000 });
+                return Some(String::new());
+            }
+            Action::Traffic => {
+                let mut served = Vec::new();
+                for server in self.all().iter().filter(|server| !server.grants() && server.is_writable()) {
+                    // More than it will be owed, while it can.
+                    let runs = if self.reach(server).is_some() { 10 } else { 2 };
+                    let has_drawn = self.draw(server, clip(TAGS[0]), 100, runs);
+                    served.push((server.name.clone(), has_drawn, server.is_writable() && self.draw_snowflake(server)));
+                }
+                return Some(format!("{served:?}"));
+            }
+            Action::Outage => {
+                let is_stop = self.choose(&[false, true])?;
+                for server in self.all().iter().filter(|server| server.grants() && server.is_running()) {
+                    if is_stop { self.stop(server) } else { server.set_fault(|faults| faults.network = Network::Cut) }
+                }
+                return Some(if is_stop { "by a stop" } else { "by a cut" }.into());
             }
             Action::Restore(copy) => {
                 let backup = self.choose(&self.backups.borrow())?;
@@ -296,13 +359,15 @@ impl World {
                 return Some(format!("to {pin:?}"));
             }
             Action::Advance => {
-                return submit(Request::Advance {
+                return submit(Request::Advance(Advance {
                     tag: counter,
                     past: self.common.elapsed.get() / 20 + self.choose(&[500, 5000, 50_000])?,
+                    stored: 0,
                     may_revive: false,
-                });
+                }));
             }
             Action::Alter => return submit(Request::Alter { tag, step: None, max_step: self.choose(&[10, 12, 40]) }),
+            // A single server's tag may start afresh.
             Action::Drop if server.record().is_ok_and(|record| record.standing != Standing::Alone) => {
                 return submit(Request::Drop { tag });
             }
@@ -314,6 +379,13 @@ impl World {
                     if_not_exists: true,
                     is_for_sequence: false,
                 });
+            }
+            Action::Bury if server.grants() => {
+                return Some(format!("{tag}: {:?}", server.commit(|| scopes::bury(&**server, tag, None))));
+            }
+            Action::Use if server.record().is_ok_and(|record| record.standing != Standing::Alone) => {
+                let tags = self.choose(&[vec![], vec![(tag.to_string(), i64::MAX)]])?;
+                return submit(Request::Uses(Uses { database: 1, after: String::new(), tags, is_last: true }));
             }
             Action::Key => {
                 let key = OpaqueKey { width: 7, secret: vec![self.common.random() as u8; 16] };

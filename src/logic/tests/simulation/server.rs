@@ -2,6 +2,7 @@
 
 use super::disk::{Disk, Tables};
 use super::judge::Judge;
+use super::service::Service;
 use crate::logic::codes::layout::Layout;
 use crate::logic::draw::keeper::Keeper;
 use crate::logic::draw::mark::Stamped;
@@ -34,12 +35,18 @@ pub struct Common {
     pub failover_skip: u32,
     pub reserve: Millis,
     pub judge: RefCell<Judge>,
+    pub service: RefCell<Service>,
     pub is_verbose: bool,
     /// Only while a failure is replayed for a person to read.
     pub notes: Option<RefCell<Vec<String>>>,
 }
 
 impl Common {
+    pub fn new(failover_skip: u32, reserve: Millis) -> Common {
+        let (chance, (elapsed, judge, service)) = (SmallRng::seed_from_u64(0).into(), Default::default());
+        Common { elapsed, chance, failover_skip, reserve, judge, service, is_verbose: false, notes: None }
+    }
+
     pub fn time(&self) -> Monotonic {
         Monotonic(1_000_000 + self.elapsed.get())
     }
@@ -100,6 +107,17 @@ pub struct Settings {
     pub upstream: Option<usize>,
 }
 
+/// What only scripted scenarios vary. Schedules have one database on each server, and one transaction at a time.
+#[derive(Clone, Copy, Default)]
+pub struct Surroundings {
+    /// They have yet to hand their tags over.
+    pub has_other_databases: bool,
+    pub has_other_writers: bool,
+    pub has_adopted_sequences: bool,
+    /// In place of the world's.
+    pub reserve: Option<Millis>,
+}
+
 /// What is in the data folder but not in the WAL.
 #[derive(Clone)]
 pub struct Folder {
@@ -131,6 +149,10 @@ pub struct Run {
     pub is_own_allocator: bool,
     pub primary_since: Monotonic,
     pub pulsed_at: Monotonic,
+    pub followed_at: Option<Monotonic>,
+    /// It has drawn on a reserve with no word from its allocator.
+    pub has_been_alone: bool,
+    pub is_on_reserve: bool,
     /// When it durably took its stop back.
     pub resumed_at: Option<Monotonic>,
     pub mark_at_start: UnixTime,
@@ -194,6 +216,7 @@ pub struct Server {
     pub common: Rc<Common>,
     pub settings: Cell<Settings>,
     pub faults: Cell<Faults>,
+    pub surroundings: Cell<Surroundings>,
     pub disk: RefCell<Disk>,
     pub flushed: RefCell<Disk>,
     pub checkpoint: RefCell<Disk>,
@@ -213,7 +236,7 @@ impl Server {
         disk: Disk,
         folder: Folder,
     ) -> Server {
-        let (faults, member, running, committed) = Default::default();
+        let (faults, surroundings, member, running, committed) = Default::default();
         let [disk, flushed, checkpoint] = [(); 3].map(|()| RefCell::new(disk.clone()));
         Server {
             number,
@@ -221,6 +244,7 @@ impl Server {
             common,
             settings: settings.into(),
             faults,
+            surroundings,
             disk,
             flushed,
             checkpoint,
@@ -290,6 +314,7 @@ impl Server {
         let has_written = !(Rc::ptr_eq(&before.tags, &after.tags)
             && Rc::ptr_eq(&before.keys, &after.keys)
             && Rc::ptr_eq(&before.leases, &after.leases)
+            && Rc::ptr_eq(&before.uses, &after.uses)
             && Rc::ptr_eq(&before.roster, &after.roster));
         match result {
             Ok(_) if has_written => _ = self.log_record(|disk, _| disk.last_commit = self.clock()),
@@ -395,7 +420,7 @@ impl Server {
                 run.generator.open(LAYOUT, lease.node, lease.from);
             }
         }
-        run.lease = lease;
+        (run.lease, run.is_on_reserve) = (lease, false);
     }
 }
 

@@ -7,15 +7,17 @@ use crate::logic::draw::pick::{Pick, Residue};
 use crate::logic::draw::slot::Draw;
 use crate::logic::draw::snowflake::{Moment, Policy};
 use crate::logic::error::{Error, Result};
+use crate::logic::fleet::allocator::reach::Asker;
 use crate::logic::fleet::allocator::requests;
 use crate::logic::fleet::allocator::state::{self, State};
-use crate::logic::fleet::allocator::tags::Asker;
 use crate::logic::fleet::history;
 use crate::logic::fleet::protocol::{Grant, Reply, Request};
 use crate::logic::fleet::record::Record;
 use crate::logic::fleet::store::{Catalog, Host};
 use crate::logic::name::Name;
 use crate::logic::time::{Lsn, UnixTime};
+
+const PATIENCE: usize = 7;
 
 impl Server {
     pub fn commit<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R> {
@@ -53,6 +55,12 @@ impl World {
         run.answers.pop()
     }
 
+    /// Every member takes a turn, as it would within a caller's wait.
+    fn wait_a_moment(&self) {
+        self.common.elapsed.set(self.common.elapsed.get() + 500);
+        self.all().iter().for_each(|server| self.talk(server));
+    }
+
     fn refill(&self, server: &Server, tag: Name, least: i64) {
         if server.is_member() {
             server.run().buffer(tag).ask(least, self.common.time());
@@ -71,10 +79,18 @@ impl World {
         (0..runs).all(|_| {
             let take = || server.run().buffer(name).draw(Pick::Run(length), Lsn(0), self.common.time());
             let mut drawn = take();
-            if drawn == Draw::Dry {
+            // A caller waits for a few rounds, in which a block may be too short or a ceiling be raised.
+            for round in 0..PATIENCE {
+                if drawn == Draw::Dry && round > 0 {
+                    self.wait_a_moment();
+                }
+                if drawn != Draw::Dry || !server.is_writable() {
+                    break;
+                }
                 self.refill(server, name, length as i64);
                 drawn = take();
             }
+            self.saw_call(server, Line::Counter(name), length as i64, matches!(drawn, Draw::Value(_)));
             let (Draw::Value(taken), true) = (drawn, server.is_awake()) else { return false };
             issue(server, Line::Counter(name), taken.value - 1, taken.value - 1 + length as i64);
             if taken.prefetch && server.run().buffer(name).wants_spare() {
@@ -87,6 +103,16 @@ impl World {
     /// One ID stands for every millisecond that the generator passes over, since with another clock it
     /// would have issued there.
     pub fn draw_snowflake(&self, server: &Server) -> bool {
+        let is_served = self.try_snowflake(server)
+            || (0..PATIENCE).any(|_| {
+                self.wait_a_moment();
+                server.is_writable() && self.try_snowflake(server)
+            });
+        self.saw_call(server, Line::Node(0), 1, is_served);
+        is_served
+    }
+
+    fn try_snowflake(&self, server: &Server) -> bool {
         let (now, reached) = (server.clock(), || server.run().generator.reached(LAYOUT));
         if !server.is_member() {
             match self.submit(server, Request::OwnNode { next: now.max(reached()) }) {

@@ -1,23 +1,23 @@
 //! A simulated server as the store of the real code.
 
 use super::disk::{Disk, put, rows};
-use super::server::{LAYOUT, LEASE_TIME, Server};
+use super::server::Server;
 use crate::logic::codes::layout::Layout;
 use crate::logic::codes::opaque::OpaqueKey;
 use crate::logic::draw::block::Steps;
-use crate::logic::draw::slot::{SlotKey, Source};
+use crate::logic::draw::slot::Source;
 use crate::logic::error::{Error, Result};
-use crate::logic::fleet::allocator::state::{self, LISTENING};
+use crate::logic::fleet::allocator::state;
 use crate::logic::fleet::counter::CounterRow;
-use crate::logic::fleet::history::History;
 use crate::logic::fleet::lease::{Entry, Holder};
 use crate::logic::fleet::listing::{Contact, Listing};
-use crate::logic::fleet::protocol::Horizon;
+use crate::logic::fleet::protocol::{Horizon, Uses};
 use crate::logic::fleet::record::{FleetId, Lineage, Record};
+use crate::logic::fleet::reserve::Reserve;
 use crate::logic::fleet::seat::Seat;
 use crate::logic::fleet::store::{Catalog, Host, Inserted, Line, Registry};
 use crate::logic::name::{self, Name};
-use crate::logic::time::{Lsn, Millis, UnixTime};
+use crate::logic::time::Lsn;
 use std::rc::Rc;
 use uuid::Uuid;
 
@@ -143,7 +143,7 @@ impl Catalog for Server {
     }
 
     fn has_other_writers(&self) -> Result<bool> {
-        Ok(false)
+        Ok(self.surroundings.get().has_other_writers)
     }
 
     fn steps(&self, tag: &str) -> Result<Option<Steps>> {
@@ -173,14 +173,60 @@ impl Catalog for Server {
     }
 
     fn delete_tag(&self, tag: Name, _: Rc<str>, keeps_counter: bool) -> Result<()> {
-        assert!(keeps_counter, "a single server's tag may start afresh, so the schedule drops none");
         self.run().news += 1;
-        self.write(|disk, _| _ = Rc::make_mut(&mut disk.tables.tags).remove(tag.as_str()))
+        self.write(|disk, _| {
+            Rc::make_mut(&mut disk.tables.tags).remove(tag.as_str());
+            if !keeps_counter {
+                Rc::make_mut(&mut disk.counters).remove(tag.as_str());
+            }
+        })
     }
 
     fn delete_scopes(&self, tag: Name) -> Result<()> {
         let is_scope = |name: &str| name::split(name).is_some_and(|(parent, _)| parent == &tag);
         self.write(|disk, _| Rc::make_mut(&mut disk.counters).retain(|name, _| !is_scope(name)))
+    }
+
+    fn delete_counters(&self, first: &str, last: &str, buried: i64) -> Result<()> {
+        let goes = |name: &str, row: &CounterRow| (first..=last).contains(&name) && row.value < buried;
+        rows(&self.disk.borrow().counters, None)
+            .filter(|(name, row)| goes(name, row))
+            .for_each(|(name, _)| self.judge().saw_burial(name));
+        self.write(|disk, _| Rc::make_mut(&mut disk.counters).retain(|name, (row, _)| !goes(name, row)))
+    }
+
+    fn reserve_of(&self, tag: &str) -> Result<Option<Reserve>> {
+        Ok(self.disk.borrow().reserves.get(tag).map(|&(row, _)| row))
+    }
+
+    fn change_reserve<R>(&self, tag: &str, edit: impl FnOnce(&mut Reserve) -> R) -> Result<R> {
+        let mut row = self.reserve_of(tag)?.unwrap_or_default();
+        let result = edit(&mut row);
+        self.log_record(|disk, at| put(&mut disk.reserves, tag.into(), Reserve::from_columns(row.to_columns()), at));
+        Ok(result)
+    }
+
+    fn reserves(&self) -> Result<Vec<(String, Reserve)>> {
+        Ok(rows(&self.disk.borrow().reserves, None).map(|(tag, &row)| (tag.to_string(), row)).collect())
+    }
+
+    fn save_uses(&self, server: Uuid, uses: &Uses) -> Result<()> {
+        self.write(|disk, at| {
+            Rc::make_mut(&mut disk.tables.uses).retain(|key, _| (key.1, key.2) != (server, uses.database));
+            for (tag, limit) in &uses.tags {
+                put(&mut disk.tables.uses, (tag.clone(), server, uses.database), *limit, at);
+            }
+        })
+    }
+
+    fn forget_uses(&self, server: Uuid) -> Result<()> {
+        self.write(|disk, _| Rc::make_mut(&mut disk.tables.uses).retain(|key, _| key.1 != server))
+    }
+
+    fn limit_of(&self, tag: &str, except: Option<Uuid>) -> Result<Option<i64>> {
+        let disk = self.disk.borrow();
+        let uses = rows(&disk.tables.uses, None).filter(|(key, _)| key.0 == tag && Some(key.1) != except);
+        Ok(uses.map(|(_, &limit)| limit).min())
     }
 
     fn key(&self, name: &str) -> Result<Option<OpaqueKey>> {
@@ -266,6 +312,10 @@ impl Catalog for Server {
         Ok(self.disk.borrow().listed().count() as i64)
     }
 
+    fn has_any_moved(&self) -> Result<bool> {
+        Ok(self.disk.borrow().listed().any(|listing| listing.has_moved))
+    }
+
     fn last_revision(&self) -> Result<i64> {
         let disk = self.disk.borrow();
         Ok(rows(&disk.tables.roster, None).map(|(_, listing)| listing.member.revision).max().unwrap_or(0))
@@ -280,11 +330,19 @@ impl Catalog for Server {
 
     fn save_contact(&self, id: Uuid, contact: Contact) -> Result<()> {
         let Some(stored) = self.listing(id)? else { return Ok(()) };
+        let contact = Contact { sent: contact.sent.max(stored.contact.sent), ..contact };
         self.write(|disk, at| put(&mut disk.tables.roster, id, Listing { contact, ..stored }, at))
     }
 
+    fn next_receipt(&self, id: Uuid, shown: i64) -> Result<i64> {
+        let contact = self.listing(id)?.expect("it is listed").contact;
+        self.save_contact(id, Contact { shown, sent: contact.sent + 1, ..contact }).map(|()| contact.sent + 1)
+    }
+
     fn forget_fleet(&self) -> Result<()> {
-        self.write(|disk, _| (disk.tables.leases, disk.tables.roster, disk.tables.registry) = Default::default())
+        self.write(|disk, _| {
+            (disk.tables.leases, disk.tables.roster, disk.tables.registry, disk.tables.uses) = Default::default()
+        })
     }
 
     fn horizon(&self) -> Result<Horizon> {
@@ -294,111 +352,6 @@ impl Catalog for Server {
     }
 
     fn has_adopted_sequences(&self) -> bool {
-        false
-    }
-}
-
-impl Host for Server {
-    fn start(&self) -> Uuid {
-        self.run().start
-    }
-
-    fn uptime(&self) -> Millis {
-        self.common.time() - self.run().primary_since
-    }
-
-    fn now(&self) -> UnixTime {
-        self.clock()
-    }
-
-    fn random(&self) -> i64 {
-        self.common.random() as i64
-    }
-
-    fn log(&self, message: &str) {
-        self.common.note(|| format!("{}: {message}", self.name));
-    }
-
-    fn layout(&self) -> Result<Layout> {
-        Ok(LAYOUT)
-    }
-
-    fn lease_time(&self) -> Millis {
-        LEASE_TIME
-    }
-
-    fn reserve(&self) -> Millis {
-        self.common.reserve
-    }
-
-    fn failover_skip(&self) -> u32 {
-        self.common.failover_skip
-    }
-
-    fn pin(&self) -> Option<u32> {
-        self.settings.get().pin
-    }
-
-    fn is_member(&self) -> bool {
-        self.settings.get().allocator.is_some() && !self.run().is_own_allocator
-    }
-
-    fn history(&self) -> Result<History> {
-        self.run().history.ok_or(Error::NoWorker)
-    }
-
-    fn confirm_history(&self) {
-        self.run().is_confirmed = true;
-    }
-
-    fn is_restrained(&self) -> bool {
-        self.run().history.is_some_and(|history| history.is_restrained)
-    }
-
-    fn is_just_restored(&self) -> bool {
-        self.uptime() < LISTENING && self.folder.borrow().is_from_dump
-    }
-
-    fn become_allocator(&self) -> Result<bool> {
-        Ok(false)
-    }
-
-    fn has_gathered(&self) -> bool {
-        true
-    }
-
-    fn mark(&self) -> UnixTime {
-        self.disk.borrow().mark.unwrap_or_default().time().max(self.run().generator.reached(LAYOUT))
-    }
-
-    fn cut_cached(&self, key: &SlotKey, past: i64) -> bool {
-        self.run().urgent += 1;
-        self.run().buffer(key.tag).cut(past)
-    }
-
-    fn discard_scopes(&self, tag: &str) {
-        self.run().discard(|name| name::split(name).is_some_and(|(parent, _)| parent == tag));
-    }
-
-    fn want_ceilings_saved(&self) {
-        let is_new = !self.are_ceilings_wanted();
-        self.run().urgent += u64::from(is_new);
-        self.run().wanted_until = self.common.time() + 2000;
-    }
-
-    fn are_ceilings_wanted(&self) -> bool {
-        self.common.time() < self.run().wanted_until
-    }
-
-    fn urgent_news(&self) -> u64 {
-        self.run().urgent
-    }
-
-    fn note_greeting(&self) {
-        self.run().silent_at = self.common.time() + 3000;
-    }
-
-    fn are_members_silent(&self) -> bool {
-        self.common.time() > self.run().silent_at
+        self.surroundings.get().has_adopted_sequences
     }
 }

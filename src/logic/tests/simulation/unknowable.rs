@@ -6,6 +6,7 @@
 use super::disk::Disk;
 use super::judge::{Issue, Line};
 use super::server::LEASE_TIME;
+use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Unknowable {
@@ -28,6 +29,8 @@ pub enum Unknowable {
     /// No surviving server has heard of it: the line's creation is lost, or members are lost too. A newcomer
     /// whose name no older member has saved does not count, since no recovery waits for it.
     Unheard,
+    /// A member's disk was rolled back or cloned, and one of its runs has not been seen by an allocator that remembers both.
+    RewoundReserve,
 }
 
 impl Unknowable {
@@ -43,6 +46,8 @@ pub struct Loss {
     /// What the manual says that it skips, in blocks and in seconds.
     pub skip: i64,
     pub now: i64,
+    /// How much a failover has lost in grants longer than a block, which it must skip besides.
+    pub long_grants: BTreeMap<Line, i64>,
     /// Why it may go on with no recovery.
     pub unnoticed: Option<Unknowable>,
 }
@@ -53,7 +58,8 @@ impl Loss {
         match line {
             Line::Counter(name) => {
                 let max_step = self.disk.steps(&name).map_or(0, |steps| steps.max_step);
-                self.disk.counters.get(name.as_str()).map_or(0, |(row, _)| row.value + self.skip * max_step)
+                let long = self.long_grants.get(&line).filter(|_| self.skip > 0).unwrap_or(&0);
+                self.disk.counters.get(name.as_str()).map_or(0, |(row, _)| row.value + self.skip * max_step + long)
             }
             Line::Node(node) if self.skip == 0 || node != 0 && self.disk.listed().next().is_none() => 0,
             Line::Node(_) => self.now + LEASE_TIME.min(self.skip * 1000) - 1,
@@ -82,7 +88,8 @@ impl Loss {
     ) -> Option<Unknowable> {
         let is_named = |member: &&Disk| self.disk.listed().any(|listing| listing.member.id == member.seat.member);
         let knows_line = |disk: &Disk| match line {
-            Line::Counter(name) => disk.counters.contains_key(name.as_str()),
+            // A scope that was buried is created anew.
+            Line::Counter(name) => disk.counters.get(name.as_str()).is_some_and(|(row, _)| row.value >= issue.buried),
             Line::Node(_) => true,
         };
         let is_heard = if has_lost_members {
@@ -97,7 +104,8 @@ impl Loss {
         } else if !members.clone().any(|member| is_named(&member)) {
             Some(Unknowable::BeforeItsMembers)
         } else {
-            self.unnoticed
+            // No failover may lose a node number's reserve that is in use.
+            self.unnoticed.filter(|&cause| cause != Unknowable::LostBeyondTheSkip || !issue.is_beyond_lease)
         }
     }
 }
@@ -106,6 +114,6 @@ impl Loss {
 pub fn saved(disk: &Disk, line: Line) -> i64 {
     match line {
         Line::Counter(name) => disk.counters.get(name.as_str()).map_or(0, |(row, _)| row.value.max(row.offered)),
-        Line::Node(node) => disk.tables.leases.get(&node).map_or(0, |(entry, _)| entry.lease.until.0 - 1),
+        Line::Node(node) => disk.tables.leases.get(&node).map_or(0, |(entry, _)| entry.end().0 - 1),
     }
 }

@@ -1,7 +1,7 @@
 //! A simulated server's care of its history, as the background worker takes it.
 
 use super::server::{LAYOUT, Server};
-use crate::logic::fleet::history::{Evidence, History, PULSE, RESTRAINT, Startup};
+use crate::logic::fleet::history::{Evidence, History, PULSE, RESTRAINT, RIPE, Startup};
 use crate::logic::fleet::store::Host;
 
 impl Server {
@@ -48,6 +48,9 @@ impl Server {
             history.own_node = self.pin().or(Some(0)).filter(|_| !self.is_member());
         }
         history.is_restrained &= self.run().resumed_at.is_none_or(|at| now < at + RESTRAINT);
+        let followed_at = self.run().followed_at.filter(|_| !has_standbys).unwrap_or(now);
+        self.run().followed_at = Some(followed_at);
+        history.is_followed = has_standbys || history.is_followed && now < followed_at + RIPE;
         if published != Some(history) && self.save_history(history) {
             self.publish(history, published.is_none());
             if let Some(event) = history

@@ -11,7 +11,7 @@ use crate::logic::fleet::member::{Effect, Situation};
 use crate::logic::fleet::protocol::{Letter, Reply, Request};
 use crate::logic::fleet::store::Host;
 use crate::logic::time::{Lsn, Millis};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 /// How many batches a member sends in a row before others get their turn.
@@ -23,13 +23,15 @@ pub struct World {
     pub backups: RefCell<Vec<Backup>>,
     /// Batches that are still on their way to a start of a server.
     late: RefCell<Vec<(uuid::Uuid, Vec<Letter>)>>,
-    made: std::cell::Cell<usize>,
+    made: Cell<usize>,
+    /// The time between the last two rounds of work.
+    pub round: Cell<Millis>,
 }
 
 impl World {
     pub fn new(common: Common) -> World {
-        let (servers, backups, late, made) = Default::default();
-        World { common: Rc::new(common), servers, backups, late, made }
+        let (servers, backups, late, made, round) = Default::default();
+        World { common: Rc::new(common), servers, backups, late, made, round }
     }
 
     pub fn all(&self) -> Vec<Rc<Server>> {
@@ -108,17 +110,18 @@ impl World {
 
     pub fn stop(&self, server: &Server) {
         if server.is_writable() {
-            self.leave_mode(server);
+            self.leave_mode(server, true);
         }
         server.stop(self.has_standbys(server));
         self.stream(server);
     }
 
-    pub fn leave_mode(&self, server: &Server) {
+    pub fn leave_mode(&self, server: &Server, will_be_back: bool) {
         let reached = server.run().generator.close(LAYOUT);
-        let release = server.member.borrow().as_ref().map(|member| member.release(reached));
         let allocator = self.reach(server).filter(|allocator| Some(allocator.start()) == server.run().connection);
-        if let Some((allocator, release)) = allocator.zip(release) {
+        let Some(allocator) = allocator.filter(|_| server.member.borrow().is_some()) else { return };
+        let release = server.member.borrow_mut().as_mut().unwrap().release(Some(server), reached, will_be_back);
+        if let Some(release) = release.ok().filter(|_| server.flush()) {
             self.serve(&allocator, &[release]);
         }
     }
@@ -136,6 +139,8 @@ impl World {
                     self.stream(server);
                 }
             }
+            self.round.set(span / rounds);
+            self.expect_more();
         }
         for (start, batch) in self.late.take() {
             let allocator = self.all().into_iter().find(|server| server.is_writable() && server.start() == start);
@@ -143,7 +148,7 @@ impl World {
         }
     }
 
-    fn reach(&self, member: &Server) -> Option<Rc<Server>> {
+    pub fn reach(&self, member: &Server) -> Option<Rc<Server>> {
         let is_cut = |server: &Server| server.faults.get().network == Network::Cut;
         self.find(member.settings.get().allocator)
             .filter(|allocator| allocator.is_writable() && !is_cut(allocator) && !is_cut(member))
@@ -194,10 +199,9 @@ impl World {
     pub fn hang_up(&self, server: &Server) {
         let mut run = server.run();
         (run.connection, run.delayed) = (None, None);
-        for (caller, _) in server.member.borrow_mut().iter_mut().flat_map(|member| member.on_lost_connection()) {
-            if let Caller::Slot(name) = caller {
-                run.buffer(name).requeue();
-            }
+        server.member.borrow_mut().iter_mut().for_each(|member| drop(member.on_lost_connection()));
+        for name in run.slots.keys().copied().collect::<Vec<_>>() {
+            run.buffer(name).requeue();
         }
     }
 
@@ -224,14 +228,36 @@ impl World {
             server.faults.get().network == Network::DelaysReplies && self.common.random().is_multiple_of(2);
         if is_delayed && replies.is_some() {
             server.run().delayed = replies;
+            if self.common.random().is_multiple_of(2) {
+                self.go_alone(server);
+            }
             return false;
         }
         let Some(effects) = replies.and_then(|replies| save(server, replies)) else {
             self.hang_up(server);
+            self.go_alone(server);
             return false;
         };
         effects.into_iter().for_each(|effect| self.apply(server, effect));
         true
+    }
+
+    fn go_alone(&self, server: &Server) {
+        let effects = server.transaction(|| {
+            let mut member = server.member.borrow_mut();
+            let member = member.as_mut().unwrap();
+            if server.run().delayed.is_none() {
+                member.load(server, false)?;
+            }
+            member.go_alone(Some(server), self.take_due(server))
+        });
+        match effects.ok().filter(|_| server.flush()) {
+            Some(effects) => {
+                server.run().has_been_alone |= effects.iter().any(|effect| matches!(effect, Effect::Answer(..)));
+                effects.into_iter().for_each(|effect| self.apply(server, effect))
+            }
+            None => self.hang_up(server),
+        }
     }
 
     /// None if the member cannot write.
@@ -249,7 +275,7 @@ impl World {
             if !effects.is_empty() {
                 return member.save_seat(Some(server)).map(|()| Vec::new());
             }
-            member.next_batch(Some(server), &at, || self.take_due(server))
+            member.next_batch(Some(server), &at, || self.take_due(server), &mut effects)
         });
         let batch = batch.ok().filter(|_| server.flush())?;
         effects.into_iter().for_each(|effect| self.apply(server, effect));
@@ -266,19 +292,32 @@ impl World {
                 run.buffer(name).fail(self.common.time());
                 run.answers.push(reply);
             }
+            Effect::Unserved(Caller::Slot(name)) => server.run().buffer(name).fail(self.common.time()),
+            Effect::ReservedLease(lease) => {
+                server.accept(Some(lease));
+                let mut run = server.run();
+                (run.has_been_alone, run.is_on_reserve) = (true, true);
+            }
             Effect::Unanswered(Caller::Slot(name)) => server.run().buffer(name).requeue(),
             Effect::Answer(Caller::Session, reply) => server.run().answers.push(reply),
             Effect::Lease(lease) => server.accept(lease),
             Effect::Cut(name, past) => _ = server.run().buffer(name).cut(past),
+            Effect::DiscardScopes(tag) => server.discard_scopes(&tag),
             Effect::DiscardBlocks => server.run().discard(|_| true),
-            Effect::HangUp(_) => self.hang_up(server),
+            Effect::HangUp(_) => {
+                self.hang_up(server);
+                self.go_alone(server);
+            }
             Effect::Itself => server.run().is_own_allocator = true,
             Effect::OtherFleet => server.run().discard(|_| true),
             Effect::Welcomed { .. } => {
                 server.confirm_history();
                 self.say_farewell(server);
             }
-            Effect::Unanswered(Caller::Session) | Effect::LeaseRefused(_) | Effect::Trouble(_) => {}
+            Effect::Unanswered(Caller::Session)
+            | Effect::Unserved(Caller::Session)
+            | Effect::LeaseRefused(_)
+            | Effect::Trouble(_) => {}
         }
     }
 
