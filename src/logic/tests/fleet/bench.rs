@@ -12,7 +12,7 @@ use crate::logic::fleet::protocol::*;
 use crate::logic::fleet::record::{FleetId, Loss, Record, Term};
 use crate::logic::fleet::store::{Catalog, Host};
 use crate::logic::name::clip;
-use crate::logic::tests::simulation::server::{Common, LAYOUT, LEASE_TIME, Server, Surroundings};
+use crate::logic::tests::simulation::server::{Common, LEASE_TIME, Server, Surroundings};
 use crate::logic::tests::simulation::world::World;
 use crate::logic::time::{Millis, UnixTime};
 use std::rc::Rc;
@@ -74,7 +74,11 @@ pub struct Bench {
 
 impl Bench {
     pub fn new() -> Bench {
-        let world = World::new(Common::new(64, RESERVE));
+        Bench::skipping(64)
+    }
+
+    pub fn skipping(failover_skip: u32) -> Bench {
+        let world = World::new(Common::new(failover_skip, RESERVE));
         let bench = Bench { server: world.add_empty(None), world };
         bench.own(create("t", 1)).unwrap();
         bench.wait(LISTENING);
@@ -247,7 +251,7 @@ impl Puppet {
             holder,
             name,
             pin,
-            layout: LAYOUT,
+            layout: self.allocator.layout().unwrap(),
             lease_time: LEASE_TIME,
             reserve: RESERVE,
             clock,

@@ -25,14 +25,43 @@ fn pin(bench: &Bench, pin: Option<u32>) {
 }
 
 #[test]
-fn a_tag_stops_at_its_ceiling_until_a_member_has_saved_the_next() {
+fn a_tag_or_a_scope_stops_at_its_ceiling_until_a_member_has_saved_the_next() {
+    for name in ["t", "t\x1fa"] {
+        let (bench, [mut member]) = Bench::with(["a"]);
+        assert_eq!(draw_all(&bench, name), ROOM);
+        assert!(bench.server.are_ceilings_wanted() && is_at_ceiling(bench.own(advance(name, ROOM + 1))));
+        let saved = member.learn_of(name).unwrap().ceiling;
+        assert!(saved > ROOM && draw_all(&bench, name) == saved);
+        operator::retire(bench.store(), "a").unwrap();
+        assert_eq!(bench.own(advance(name, 1 << 40)), Ok(Reply::Done(true)), "with no members there is no ceiling");
+        assert_eq!(bench.own_lease(bench.server.now()).unwrap().until, UnixTime::NEVER);
+    }
+}
+
+#[test]
+fn an_offer_that_was_written_just_as_a_round_began_is_not_saved() {
     let (bench, [mut member]) = Bench::with(["a"]);
-    assert_eq!(draw_all(&bench, "t"), ROOM);
-    assert!(bench.server.are_ceilings_wanted() && is_at_ceiling(bench.own(advance("t", ROOM + 1))));
-    let saved = member.learn_of("t").unwrap().ceiling;
-    assert!(saved > ROOM && draw_all(&bench, "t") == saved);
-    operator::retire(bench.store(), "a").unwrap();
-    assert_eq!(bench.own(advance("t", 1 << 40)), Ok(Reply::Done(true)), "with no members there is no ceiling");
+    draw_all(&bench, "t");
+    member.hello.saved.as_mut().unwrap().position = bench.row("t").moved;
+    member.greet();
+    assert!(is_at_ceiling(bench.own(grant("t", 1))));
+    assert_eq!(own::reserves_last(bench.store(), &bench.record()), Ok(Some(0)));
+}
+
+#[test]
+fn a_change_of_the_smallest_block_leaves_the_ceiling_alone() {
+    let (bench, _) = Bench::with(["a"]);
+    assert!(is_at_ceiling(bench.own(advance("t", 1 << 40))) && bench.server.are_ceilings_wanted());
+    bench.own(alter("t", 20, STEPS.max_step)).unwrap();
+    assert!(bench.row("t").offered > 1 << 40);
+}
+
+#[test]
+fn members_are_not_told_of_a_stale_counter() {
+    let (bench, [mut member]) = Bench::with(["a"]);
+    bench.change_record(|record| record.tenure += 1);
+    member.hello.saved = None;
+    assert_eq!(member.learn_of("t"), None);
 }
 
 #[test]
@@ -94,6 +123,8 @@ fn a_members_grant_does_not_eat_the_allocators_reserve_and_a_scope_has_none() {
         member.learn();
     }
     assert!(draw_all(&bench, "t") >= 150_000 && draw_all(&bench, "t\x1fa") <= 50_000 + ROOM);
+    block(member.ask(create("u", 1)).and_then(|_| member.ask(grant("u", 1))));
+    assert_eq!(bench.server.reserve_of("u"), Ok(None));
     let single = Bench::new();
     block(single.own(grant("t", 1)));
     assert_eq!((single.server.reserves(), single.row("t").offered), (Ok(Vec::new()), 0));
@@ -156,8 +187,9 @@ fn the_allocators_snowflakes_go_on_for_as_much_of_its_lease_as_a_member_has_save
 #[test]
 fn a_newcomers_word_raises_no_ceiling() {
     let (bench, _) = Bench::with(["a"]);
-    let (before, mut newcomer) = (bench.own_lease(bench.server.now()), bench.join("b"));
+    let before = bench.own_lease(bench.server.now());
     bench.wait(RESERVE / 2);
+    let mut newcomer = bench.join("b");
     assert_eq!(draw_all(&bench, "t"), ROOM);
     newcomer.learn();
     assert!(bench.own_lease(bench.server.now()) == before && is_at_ceiling(bench.own(grant("t", 1))));
@@ -176,6 +208,15 @@ fn a_number_that_the_allocator_leaves_is_handed_on_above_its_ids() {
 }
 
 #[test]
+fn a_ceiling_ends_with_the_lease_that_it_was_for() {
+    let (bench, [mut member]) = Bench::with(["a"]);
+    pin(&bench, Some(5));
+    member.ask(Request::Learn(Cursor::default())).unwrap();
+    pin(&bench, None);
+    assert!(is_at_ceiling(bench.own_lease(bench.server.now())), "the number may have gone to a member");
+}
+
+#[test]
 fn the_allocator_is_not_pinned_to_a_members_reserve() {
     let (bench, [mut member]) = Bench::with(["a"]);
     let leased = member.lease_twice();
@@ -189,8 +230,12 @@ fn the_allocator_is_not_pinned_to_a_members_reserve() {
 #[test]
 fn a_recovery_leaves_the_allocators_number_to_its_source() {
     let (bench, mut members) = Bench::with(["a"]);
+    // The ceiling moves in place, so a dump can have a later one than its table of leases.
+    bench.change_record(|record| record.own_ceiling.as_mut().unwrap().until.0 += RESERVE);
     let before = bench.own_lease(bench.server.now()).unwrap();
     bench.begin_recovery(Loss::CERTAIN);
+    members[0].greet();
+    members[0].report(bench.server.leases(None).unwrap().into_iter().map(Fact::Lease).collect()).unwrap();
     bench.catch_up(&mut members);
     let (after, left) = (bench.own_lease(bench.server.now()).unwrap(), bench.server.lease(0).unwrap().unwrap());
     assert!(after.node != before.node && left.holder == Holder::Nobody && left.end() >= before.until);

@@ -126,6 +126,10 @@ fn a_member_refuses_another_fleet_until_it_is_told_to_change() {
     assert!(matches!(desk.home.seat(), Ok(Seat { receipt: 0, saved: None, lease: None, .. })));
     assert_eq!(desk.ask_member(Request::ChangeFleet), None, "it does not know yet");
 
+    while desk.home.record().unwrap().fleet == old {
+        assert!(desk.exchange());
+    }
+    assert_eq!(desk.member.membership().fleet, None, "its rows are the old fleet's still");
     desk.pass(5000);
     assert!(desk.member.is_in_step() && desk.bench.row("t").value >= ceiling);
     assert!(desk.bench.server.lease(old_lease.node).unwrap().unwrap().end() >= old_lease.until + LEASE_TIME);
@@ -222,6 +226,7 @@ fn a_server_that_greets_itself_is_told_so() {
 #[test]
 fn a_standby_only_fetches_keys_and_writes_nothing() {
     let mut desk = Desk::settled();
+    desk.call(uses("t", i64::MAX));
     desk.is_standby = true;
     desk.restart();
     desk.bench.own(create_key("k", 1)).unwrap();
@@ -239,4 +244,15 @@ fn a_standby_only_fetches_keys_and_writes_nothing() {
 fn only_a_request_that_would_fail_the_second_time_is_not_sent_again() {
     assert!([grant("t", 1), advance("t", 1), create_key("k", 1)].iter().all(Request::is_repeatable));
     assert!(![create("t", 1), drop_tag("t")].iter().any(Request::is_repeatable));
+}
+
+#[test]
+fn a_member_that_takes_over_from_its_allocator_does_not_wait_for_itself() {
+    let bench = Bench::new();
+    let mut other = bench.join("other");
+    let desk = Desk::at(bench).settle();
+    desk.home.settings.set(Default::default());
+    // Even if it has met no later term than this database's own.
+    (other.allocator, other.from.term) = (desk.home.clone(), Term::default());
+    assert_eq!(other.greet().waiting, Some(Error::Recovering(vec!["other".into()]).into()));
 }

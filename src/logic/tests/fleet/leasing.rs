@@ -90,6 +90,9 @@ fn a_pin_is_renewed_every_second_and_has_no_reserve() {
     pin(&mut desk, Some(9));
     desk.pass(5000);
     assert!(desk.pauses("lease") == [HEARTBEAT; 5] && reach(&desk) == LEASE_TIME);
+    desk.forge = |request| matches!(request, Request::Learn(_)).then_some(Reply::NoNews(1000));
+    desk.pass(HEARTBEAT);
+    assert!(desk.home.lease(9).unwrap().unwrap().pinned, "a recovery has to hear of the pin");
 }
 
 #[test]
@@ -233,4 +236,30 @@ fn a_member_soon_leaves_a_number_that_its_allocator_is_pinned_to() {
         assert!(matches!(latest, Some(Effect::Lease(Some(lease))) if lease.node == node));
         assert_eq!(desk.times("lease").len() as u32, node);
     }
+}
+
+#[test]
+fn a_reserve_of_another_number_has_to_ripen_anew() {
+    let mut desk = Desk::settled();
+    desk.bench.wait(LEASE_TIME / 10);
+    let (batch, now) = (desk.send(), desk.home.now());
+    let lease = Lease { node: 7, from: now, until: now + LEASE_TIME };
+    let other = Leased { lease, reserved_until: now + RESERVE, ripening: RIPE };
+    desk.receive(vec![desk.serve(&batch).remove(0), Reply::Leased(other)]);
+    assert_eq!(desk.lease_alone(), Some(lease));
+}
+
+#[test]
+fn a_claim_that_is_unanswered_or_put_off_leaves_room_for_other_work() {
+    let mut desk = Desk::settled();
+    desk.bench.wait(LEASE_TIME / 10);
+    let batch = desk.send();
+    desk.receive(desk.serve(&batch[..1]));
+    desk.call(grant("t", 1));
+    assert_eq!([desk.times("lease").len(), desk.times("grant").len()], [1, 1]);
+
+    desk.forge = |request| to_claims(request, Reply::Later(Error::LISTENING.into()));
+    desk.bench.server.settings.set(Settings { pin: Some(1), ..Settings::default() });
+    desk.pass(2 * HEARTBEAT);
+    assert!(desk.pauses("lease").iter().all(|&pause| pause >= RETRY));
 }

@@ -7,13 +7,16 @@ use crate::logic::error::{Error, Result};
 use crate::logic::fleet::allocator::reach::Asker;
 use crate::logic::fleet::allocator::state::State;
 use crate::logic::fleet::allocator::{detach, requests, scopes};
+use crate::logic::fleet::listing::KnownMember;
 use crate::logic::fleet::memory;
-use crate::logic::fleet::protocol::Reply;
-use crate::logic::fleet::record::Standing;
+use crate::logic::fleet::protocol::{Fact, Reply, TagFact};
+use crate::logic::fleet::record::{Loss, Record, Standing};
 use crate::logic::fleet::seat::Seat;
 use crate::logic::fleet::store::Catalog;
 use crate::logic::name::clip;
+use crate::logic::tests::simulation::moves::Copy;
 use crate::logic::tests::simulation::server::{LAYOUT, Server, Settings};
+use uuid::Uuid;
 
 fn next(server: &Server, name: &str) -> Result<i64> {
     requests::execute(server, &grant(name, 1), Asker::Own).map(|reply| block(Ok(reply)).after + 1)
@@ -45,16 +48,63 @@ fn a_member_writes_nothing_for_what_it_knows_already() {
 
 #[test]
 fn a_member_deletes_the_scopes_that_its_allocator_has_buried() {
-    let (mut desk, names) = (Desk::settled(), ["a", "b", "c", "d", "e"].map(|scope| format!("t\x1f{scope}")));
+    let (mut desk, names) = (Desk::settled(), Vec::from_iter((0..30).map(|scope| format!("t\x1f{scope}"))));
     names.iter().for_each(|name| _ = desk.call(grant(name, 1)));
     desk.call(drop_tag("t"));
     desk.pass(2000);
     let left = |desk: &Desk| names.iter().filter(|name| desk.home.counter(name) != Ok(None)).count();
-    assert_eq!(left(&desk), 5);
+    assert_eq!(left(&desk), 30);
     let bury = |after: Option<&str>| scopes::bury(desk.bench.store(), clip("t"), after).unwrap();
-    bury(bury(None).as_deref());
+    std::iter::successors(bury(None), |last| bury(Some(last))).for_each(drop);
     desk.pass(1000);
     assert_eq!(left(&desk), 0);
+}
+
+#[test]
+fn no_crash_leaves_a_member_with_a_counter_that_could_grant() {
+    for fuse in 0..3 {
+        let desk = Desk::at(Bench::new());
+        let (record, fact) =
+            (desk.home.record().unwrap(), TagFact { highest: 9, steps: Some(STEPS), ..TagFact::default() });
+        desk.home.set_fault(|faults| faults.fuse = Some(fuse));
+        memory::save(&*desk.home, &record, &Fact::Tag("t".into(), fact)).unwrap();
+        let wreck = desk.home.run().wreck.take().unwrap();
+        assert!(wreck.counters.values().all(|(row, _)| !row.is_live(&record)));
+    }
+}
+
+#[test]
+fn a_members_values_count_as_its_own_before_it_has_heard_of_the_tag_and_in_another_fleet() {
+    let mut desk = Desk::at(Bench::new());
+    requests::execute(&*desk.home, &create("t", 51), Asker::Own).unwrap();
+    let told = |desk: &Desk, is_foreign| {
+        let record = Record { is_foreign, ..desk.home.record().unwrap() };
+        let Some(Fact::Tag(_, fact)) = memory::read(&*desk.home, &record, &memory::Page::First).unwrap().0.pop() else {
+            panic!("no tag")
+        };
+        (fact.highest, fact.is_own)
+    };
+    assert_eq!(told(&desk, false), (50, true));
+    desk.pass(2000);
+    assert_eq!([told(&desk, false), told(&desk, true)], [(50, false), (desk.bench.row("t").offered, true)]);
+}
+
+#[test]
+fn a_detached_server_can_found_a_fleet_of_its_own() {
+    let bench = Bench::new();
+    detach::leave_fleet(bench.store()).unwrap();
+    let mut desk = Desk::at(bench).settle();
+    assert!(desk.bench.state() == State::Serving && desk.lease_alone().is_some());
+}
+
+#[test]
+fn a_name_with_no_revision_is_reported_and_gets_into_the_next_list() {
+    let mut desk = Desk::settled();
+    let known = KnownMember { id: Uuid::max(), name: "old".into(), is_listed: false, revision: 0 };
+    memory::save(&*desk.home, &desk.home.record().unwrap(), &Fact::Member(known)).unwrap();
+    desk.bench.begin_recovery(Loss::CERTAIN);
+    desk.pass(2000);
+    assert!(desk.home.listing(Uuid::max()).unwrap().unwrap().member.revision > 0);
 }
 
 #[test]
@@ -85,9 +135,11 @@ fn a_detached_allocator_is_a_single_server_that_can_never_rejoin_unnoticed() {
     assert_eq!(bench.record(), after, "it can be repeated");
 
     let single = Bench::new();
-    single.change_record(|record| record.lineage.is_unconfirmed = true);
-    detach::leave_fleet(single.store()).unwrap();
-    assert!(single.record().has_fleet() && !single.record().is_copy);
+    single.world.clone_server(&single.server, Copy::BaseBackup);
+    let copy = single.world.all().pop().unwrap();
+    assert_eq!(next(&copy, "t"), Err(Error::BaseBackup));
+    detach::leave_fleet(&*copy).unwrap();
+    assert!(copy.record().unwrap().has_fleet() && next(&copy, "t").is_ok());
 }
 
 #[test]

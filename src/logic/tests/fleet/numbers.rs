@@ -1,6 +1,7 @@
 //! The table of node numbers at an allocator.
 
 use super::bench::*;
+use crate::logic::codes::layout::Layout;
 use crate::logic::error::Error;
 use crate::logic::fleet::allocator::{nodes, operator};
 use crate::logic::fleet::lease::{Claim, Entry, Lease, PIN_SILENCE};
@@ -157,15 +158,28 @@ fn a_failover_holds_back_as_many_numbers_as_it_skips_also_after_a_recovery() {
 }
 
 #[test]
-fn a_recovery_holds_back_an_eighth_of_the_numbers_after_those_that_reports_name() {
-    let (bench, mut members) = Bench::with(["a"]);
-    let now = bench.server.now();
-    let remembered = |node| Fact::Lease(Entry::closed(Lease { node, from: now, until: now + 60_000 }, "gone", now));
-    bench.begin_recovery(Loss::CERTAIN);
-    members[0].greet();
-    members[0].report([1, 2, 9999].map(remembered).into()).unwrap();
-    bench.catch_up(&mut members);
-    assert_eq!((first_free(&mut members[0]), bench.server.lease(9999)), (2 + LAYOUT.max_node() / 8 + 1, Ok(None)));
+fn a_recovery_holds_back_64_numbers_or_an_eighth_after_those_that_reports_name() {
+    for (node_bits, held_back) in [(7, 127 / 8), (10, 64)] {
+        let (bench, mut members) = Bench::with(["a"]);
+        surround(&bench.server, |around| around.layout = Some(Layout { node_bits, ..LAYOUT }));
+        let now = bench.server.now();
+        let remembered = |node| Fact::Lease(Entry::closed(Lease { node, from: now, until: now + 60_000 }, "gone", now));
+        bench.begin_recovery(Loss::CERTAIN);
+        members[0].greet();
+        members[0].report([1, 2, 9999].map(remembered).into()).unwrap();
+        bench.catch_up(&mut members);
+        assert_eq!((first_free(&mut members[0]), bench.server.lease(9999)), (2 + held_back + 1, Ok(None)));
+    }
+}
+
+#[test]
+fn a_promoted_server_with_no_table_may_have_lost_it_with_all_its_leases() {
+    let mut bench = Bench::new();
+    bench.world.add_standby(&bench.server);
+    bench.server = bench.world.all().pop().unwrap();
+    bench.world.promote(&bench.server);
+    surround(&bench.server, |around| around.layout = Some(Layout { node_bits: 10, ..LAYOUT }));
+    assert_eq!(first_free(&mut bench.join("a")), 65);
 }
 
 #[test]
@@ -174,6 +188,7 @@ fn what_a_member_that_is_given_up_held_may_run_for_one_more_lease() {
     let node = member.lease(member.claim(None)).lease.node;
     bench.begin_recovery(Loss::CERTAIN);
     nodes::lock(bench.store(), &bench.record()).unwrap();
+    assert!(entry(&bench, node).end() >= bench.server.now() + 2 * LEASE_TIME, "its renewal may be lost");
     bench.wait(10 * LEASE_TIME);
     operator::retire(bench.store(), "a").unwrap();
     assert!(entry(&bench, node).end() >= bench.server.now() + LEASE_TIME);

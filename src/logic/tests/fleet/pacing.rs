@@ -53,13 +53,10 @@ fn an_advance_or_a_drop_takes_effect_on_a_member_at_its_next_heartbeat() {
     };
     assert_eq!(news(&mut desk), [Effect::Cut(clip("t"), 500)]);
     desk.bench.own(grant("t\x1fa", 1)).unwrap();
-    desk.bench.own(grant("t", 1)).unwrap();
+
     desk.bench.own(drop_tag("t")).unwrap();
     desk.pass(HEARTBEAT);
-    assert_eq!(
-        (news(&mut desk), desk.home.steps("t")),
-        (vec![Effect::Cut(clip("t"), 510), Effect::DiscardScopes(clip("t"))], Ok(None))
-    );
+    assert_eq!((news(&mut desk), desk.home.steps("t")), (vec![Effect::DiscardScopes(clip("t"))], Ok(None)));
 }
 
 #[test]

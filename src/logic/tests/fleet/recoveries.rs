@@ -3,11 +3,11 @@
 use super::bench::*;
 use crate::logic::codes::opaque::OpaqueKey;
 use crate::logic::error::Error;
-use crate::logic::fleet::allocator::state::{LISTENING, State};
+use crate::logic::fleet::allocator::state::{self, LISTENING, State};
 use crate::logic::fleet::allocator::{operator, requests};
-use crate::logic::fleet::listing::KnownMember;
+use crate::logic::fleet::listing::{KnownMember, Listing};
 use crate::logic::fleet::protocol::{Fact, Reply, Report, Request, TagFact};
-use crate::logic::fleet::record::{Loss, Term};
+use crate::logic::fleet::record::{Loss, Recovery, Term};
 use crate::logic::fleet::store::Catalog;
 use crate::logic::name::clip;
 use crate::logic::tests::simulation::server::LEASE_TIME;
@@ -112,6 +112,18 @@ fn a_member_that_took_part_in_the_last_recovery_is_not_doubted() {
     members[0].report([of("t", fact(5, 2 * ROOM)), stranger(true, 1)].concat()).unwrap();
     assert!(bench.state() == State::Serving && bench.listed() == ["a", "stranger"]);
     assert!(bench.server.last_revision().unwrap() > members[0].listing().member.revision, "the others must hear of it");
+    let mut stranger = bench.newcomer("a");
+    stranger.from.member = Uuid::max();
+    bench
+        .server
+        .save_listing(&Listing {
+            member: KnownMember { name: "a".into(), ..stranger.listing().member },
+            ..stranger.listing()
+        })
+        .unwrap();
+    stranger.greet();
+    stranger.report(Vec::new()).unwrap();
+    assert_eq!(bench.listed(), ["a", "a"], "it was not rebuilt from nothing, so it replaces no namesake");
 }
 
 #[test]
@@ -172,12 +184,24 @@ fn a_forgotten_tag_comes_back_with_its_ceiling_floor_and_burials() {
 
 #[test]
 fn a_dropped_tag_comes_back_only_if_it_was_used_again() {
-    for (remembered, is_back) in [(fact(10, ROOM), false), (fact(11, ROOM), true), (fact(10, ROOM + 1), true)] {
+    let own = TagFact { is_own: true, ..fact(10, 0) };
+    for (remembered, is_back) in
+        [(own, false), (fact(10, ROOM), false), (fact(11, ROOM), true), (fact(10, ROOM + 1), true)]
+    {
         let (bench, [mut member]) = recovering(["a"], Loss::CERTAIN);
         bench.own(drop_tag("t")).unwrap();
         member.report(of("t", remembered)).unwrap();
         assert_eq!(bench.server.steps("t").unwrap().is_some(), is_back, "{remembered:?}");
     }
+}
+
+#[test]
+fn a_tag_that_was_dropped_in_an_earlier_tenure_does_not_come_back_for_what_was_known_then() {
+    let (bench, [mut member]) = recovering(["a"], Loss::CERTAIN);
+    bench.own(drop_tag("t")).unwrap();
+    bench.change_record(|record| record.tenure += 1);
+    member.report(of("t", fact(10, ROOM))).unwrap();
+    assert_eq!(bench.server.steps("t"), Ok(None));
 }
 
 #[test]
@@ -225,16 +249,22 @@ fn a_key_is_neither_missing_nor_made_until_members_have_brought_theirs_back() {
 
 #[test]
 fn a_start_listens_until_all_have_greeted_or_a_moment_has_passed() {
-    let (bench, mut members) = Bench::with(["a", "b"]);
-    bench.restart();
-    members[0].greet();
-    bench.wait(LISTENING - 1);
-    assert_eq!((bench.state(), refusal(&bench)), (State::Listening, Some(Error::LISTENING)));
-    bench.wait(1);
-    assert_eq!(refusal(&bench), None);
-    bench.restart();
-    members.iter_mut().for_each(|member| _ = member.greet());
-    assert_eq!(refusal(&bench), None);
+    for recovery in [Recovery::None, Recovery::Announcing] {
+        let (bench, mut members) = Bench::with(["a", "b"]);
+        let restart = || {
+            bench.restart();
+            bench.change_record(|record| record.recovery = recovery);
+        };
+        restart();
+        members[0].greet();
+        bench.wait(LISTENING - 1);
+        assert_eq!((refusal(&bench), bench.record().recovery), (Some(Error::LISTENING), recovery));
+        bench.wait(1);
+        assert_eq!(refusal(&bench), None);
+        restart();
+        members.iter_mut().for_each(|member| _ = member.greet());
+        assert_eq!(refusal(&bench), None);
+    }
 }
 
 #[test]
@@ -300,4 +330,43 @@ fn recover_gives_up_on_just_those_that_have_not_been_heard_from() {
     let copy = Bench::new();
     copy.change_record(|record| record.is_copy = true);
     assert!(refusal(&copy) == Some(Error::BaseBackup) && recover(&copy).is_empty() && refusal(&copy).is_none());
+}
+
+#[test]
+fn an_advance_during_a_recovery_waits_for_no_ceiling() {
+    let (bench, mut members) = recovering(["a"], Loss::CERTAIN);
+    bench.own(advance("t", 1 << 40)).unwrap();
+    bench.catch_up(&mut members);
+    assert_eq!(resumes_after(&bench, "t"), 1 << 40);
+}
+
+#[test]
+fn a_recovery_resumes_above_a_ceiling_that_came_of_a_skip_which_is_still_owed() {
+    let (bench, mut members) = Bench::with(["a"]);
+    bench.own(grant("t", 10)).unwrap();
+    bench.change_record(|record| record.skips.lost += 64_000);
+    members[0].hello.saved = None;
+    let saved = members[0].learn_of("t").unwrap();
+    bench.begin_recovery(Loss::CERTAIN);
+    members[0].greet();
+    members[0].report(of("t", saved)).unwrap();
+    bench.catch_up(&mut members);
+    assert_eq!(resumes_after(&bench, "t"), saved.ceiling);
+}
+
+#[test]
+fn a_step_of_a_recovery_that_comes_late_does_not_move_the_next_one_on() {
+    let (bench, _) = recovering(["a"], Loss::CERTAIN);
+    let seen = bench.record();
+    bench.begin_recovery(Loss::CERTAIN);
+    state::stop_collecting(bench.store(), &seen).unwrap();
+    assert_eq!(bench.state(), State::Collecting);
+}
+
+#[test]
+fn a_copy_of_an_allocator_with_nobody_to_ask_refuses() {
+    let (bench, _) = recovering(["a"], Loss::CERTAIN);
+    bench.change_record(|record| record.is_copy = true);
+    operator::retire(bench.store(), "a").unwrap();
+    assert_eq!(refusal(&bench), Some(Error::BaseBackup));
 }

@@ -248,7 +248,9 @@ fn a_promotion_covers_any_renewal_that_it_may_have_lost() {
     for covered in [promoted.cover_switchover(&registry), promoted.cover_known(&registry)] {
         let [with_reserve, without] = &covered[..] else { panic!("{covered:?}") };
         assert!(covered.iter().all(|entry| entry.is_held() && entry.lease.until >= last_renewal.lease.until));
-        assert!(with_reserve.end() > promoted.now + DAY && without.end() < T + 3 * MINUTE);
+        assert!(
+            (DAY..DAY + 3 * MINUTE).contains(&(with_reserve.end() - promoted.now)) && without.end() < T + 3 * MINUTE
+        );
     }
 }
 
@@ -267,5 +269,18 @@ fn a_failover_closes_any_lease_whose_number_may_have_changed_hands() {
         assert!(!covered.is_held() && covered.lease.until > entry.lease.until.max(T) + MINUTE, "{entry:?}");
     }
     let mut promoted = ALLOCATOR;
-    assert!(promoted.hold_back(&[], 1)[0].end() >= T + MINUTE + LEAD && promoted.lost_until >= T + MINUTE + LEAD);
+    let end = promoted.hold_back(&[], 1)[0].end();
+    assert!(end == promoted.lost_until && (T + MINUTE + LEAD..T + 2 * MINUTE).contains(&end));
+}
+
+#[test]
+fn no_claim_or_report_makes_a_lease_that_ends_before_it_begins() {
+    let (far, ended) = (held(2, 800 * DAY, 900 * DAY), [reserved(closed(held(5, -MINUTE, 0)))]);
+    let instant = Claim { lease_time: 0, ..restarted(T - 1) };
+    for entry in [ALLOCATOR.resume(None, &renewal(&far)), ALLOCATOR.put_back(None, &far, false)] {
+        assert!(entry.is_some_and(|entry| entry.lease.from <= entry.lease.until && entry.end() < T + 30 * DAY));
+    }
+    for registry in [&ended[..], &[]] {
+        assert!(ALLOCATOR.assign(registry, &instant).is_ok_and(|entry| entry.lease.from < entry.lease.until));
+    }
 }

@@ -36,6 +36,7 @@ fn a_member_serves_the_lowest_values_that_it_holds_and_keeps_as_many_as_it_has_u
         let block = draw(&mut desk, 100);
         assert_eq!(block, Block { after: last, last: last + 100 });
         last = block.last;
+        assert_eq!(desk.home.counter("t").unwrap().unwrap().offered, desk.bench.row("t").offered);
         assert!((last..=last * 5 / 4).contains(&desk.held()));
     }
     desk.pass(3000);
@@ -78,6 +79,9 @@ fn a_tag_that_a_column_draws_on_has_a_block_in_reserve_before_it_is_used() {
     desk.bench.own(create("later", 1)).unwrap();
     desk.bench.own(create("unused", 1)).unwrap();
     desk.pass(2 * HEARTBEAT);
+    desk.restart();
+    desk.pass(0);
+    assert!(desk.times("topup").is_empty(), "both are full");
     let sizes = ["t", "later", "unused"].map(|tag| desk.draw_alone(grant(tag, 1)).map(Block::size));
     assert_eq!(sizes, [Some(STEPS.step), Some(STEPS.step), None]);
 }
@@ -181,6 +185,7 @@ fn a_top_up_that_is_put_off_is_asked_again_and_one_that_is_refused_is_not() {
         desk.sent.clear();
         desk.pass(4200);
         assert_eq!(desk.pauses("topup"), pauses);
+        assert!(desk.pauses("learn").iter().all(|&pause| pause == 1000));
     }
 }
 

@@ -93,7 +93,7 @@ fn a_member_that_is_silent_for_a_lease_leaves_the_list_until_it_comes_back() {
 #[test]
 fn an_allocator_that_was_away_itself_takes_nobody_off_the_list() {
     let (bench, [mut a, _]) = Bench::with(["a", "b"]);
-    bench.wait(2 * LEASE_TIME);
+    bench.wait(LEASE_TIME + 1000);
     a.greet();
     assert_eq!(bench.listed(), ["a", "b"]);
     bench.restart();
@@ -268,4 +268,50 @@ fn other_writers_are_the_servers_besides_the_askers() {
     assert_eq!(member.ask(Request::OtherWriters), Ok(Reply::Count(3)));
     assert!(matches!(member.ask(grant("u", 1)), Ok(Reply::UnknownTag { .. })));
     assert!(matches!(member.ask(Request::ChangeFleet), Err(Error::Malformed { .. })));
+}
+
+#[test]
+fn a_first_member_vouches_once_it_has_reported_and_saved() {
+    let (bench, [donor]) = Bench::with(["a"]);
+    operator::retire(bench.store(), "a").unwrap();
+    let mut member = bench.newcomer("b");
+    member.hello.saved = donor.hello.saved;
+    member.greet();
+    member.hello.saved = None;
+    member.report(Vec::new()).unwrap();
+    member.greet();
+    assert!(!member.listing().vouches);
+    member.learn();
+    assert!(member.listing().vouches);
+}
+
+#[test]
+fn a_terms_first_list_does_not_name_whoever_comes_after_it() {
+    for has_learnt in [false, true] {
+        let (bench, [mut first]) = Bench::with(["a"]);
+        bench.change_record(|record| record.term = record.term.next(1));
+        first.greet();
+        if has_learnt {
+            first.learn();
+        }
+        let mut second = bench.join("b");
+        second.learn();
+        assert!(!second.listing().vouches && second.listing().member.revision > first.listing().member.revision);
+    }
+}
+
+#[test]
+fn a_heartbeat_seldom_writes() {
+    let (bench, [mut member]) = Bench::with(["a"]);
+    let before = bench.server.disk.borrow().end;
+    pass(&bench, 1000, &mut [&mut member]);
+    assert_eq!(bench.server.disk.borrow().end, before);
+}
+
+#[test]
+fn an_allocator_of_the_first_release_gets_a_fleet_with_its_first_member() {
+    let bench = Bench::new();
+    bench.change_record(|record| record.standing = Standing::Allocator);
+    bench.join("a");
+    assert!(bench.record().has_fleet());
 }

@@ -3,7 +3,9 @@
 use super::bench::*;
 use crate::logic::draw::block::{Block, Steps};
 use crate::logic::error::Error;
+use crate::logic::fleet::allocator::counter::Counter;
 use crate::logic::fleet::allocator::{detach, scopes, tags};
+use crate::logic::fleet::counter::CounterRow;
 use crate::logic::fleet::protocol::{Grant, Reply, Request};
 use crate::logic::fleet::record::{FleetId, Loss};
 use crate::logic::fleet::store::Catalog;
@@ -122,27 +124,37 @@ fn a_fleets_tag_comes_back_at_a_higher_start_if_one_is_given() {
     assert!(matches!(member.ask(create("t", (1 << 62) + 2)), Err(Error::OutOfReach { .. })));
     member.ask(create("t", 500)).unwrap();
     assert_eq!([next(&bench, "t"), next(&bench, SCOPE)], [500, 500]);
+    bench.own(drop_tag("t")).unwrap();
+    assert_eq!(member.ask(create("t", (1 << 62) + 1)), Ok(Reply::Done(true)));
 }
 
 #[test]
-fn scopes_whose_tag_was_rolled_back_do_not_count_but_a_kept_counter_does() {
+fn scopes_whose_tag_was_rolled_back_do_not_count() {
     let bench = Bench::new();
-    tags::keep_counter(bench.store(), clip("kept")).unwrap();
-    let rolled_back = bench.server.transaction(|| {
-        bench.own(create("kept", 1))?;
-        next(&bench, "kept");
-        Err::<(), _>(Error::Unconfirmed)
-    });
-    assert!(rolled_back.is_err() && bench.own(create("kept", 1)).is_ok());
-    assert_eq!(next(&bench, "kept"), 11);
-
-    let bench = Bench::new();
-    bench
-        .server
-        .supply_counter("u\x1fa", crate::logic::fleet::counter::CounterRow { value: 9, ..bench.row("t") })
-        .unwrap();
+    bench.server.supply_counter("u\x1fa", CounterRow { value: 9, ..bench.row("t") }).unwrap();
     bench.own(create("u", 1)).unwrap();
     assert_eq!(next(&bench, "u\x1fa"), 1);
+}
+
+#[test]
+fn a_kept_counter_is_there_before_its_tag_and_so_outlives_a_rollback() {
+    let bench = Bench::new();
+    tags::keep_counter(bench.store(), clip("u")).unwrap();
+    let kept = bench.row("u");
+    bench.own(create("u", 5)).unwrap();
+    assert_eq!((next(&bench, "u"), bench.row("u").incarnation), (5, kept.incarnation));
+}
+
+#[test]
+fn a_scope_keeps_its_tag_locked() {
+    let bench = Bench::new();
+    // A lock of the simulation is one more holder of the row's name.
+    let holders = || Rc::strong_count(&bench.server.lock_counter("t").unwrap().unwrap().0);
+    next(&bench, SCOPE);
+    let scope = Counter::lock(bench.store(), clip(SCOPE)).unwrap();
+    let while_locked = holders();
+    drop(scope);
+    assert_eq!(holders(), while_locked - 1);
 }
 
 #[test]

@@ -99,3 +99,17 @@ fn a_top_up_gets_its_receipt_while_nothing_is_granted() {
     let receipt = a.from.receipt;
     assert!(matches!(a.ask(request(0, 10)), Ok(Reply::AskAgain(_))) && a.from.receipt == receipt + 1);
 }
+
+#[test]
+fn nothing_has_to_ripen_if_only_synchronous_standbys_are_promoted() {
+    let bench = Bench::skipping(0);
+    bench.world.add_standby(&bench.server);
+    assert_eq!(top_up(&mut bench.join("a"), 0, 4000), (5000, None));
+}
+
+#[test]
+fn a_top_up_that_fails_for_a_lasting_cause_says_so() {
+    let (bench, [mut member]) = Bench::with(["a"]);
+    surround(&bench.server, |around| around.lacks_uses_table = true);
+    assert!(member.ask(request(0, 4000)).is_err());
+}

@@ -33,7 +33,7 @@ impl Host for Server {
     }
 
     fn layout(&self) -> Result<Layout> {
-        Ok(LAYOUT)
+        Ok(self.surroundings.get().layout.unwrap_or(LAYOUT))
     }
 
     fn lease_time(&self) -> Millis {

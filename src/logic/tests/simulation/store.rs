@@ -224,6 +224,9 @@ impl Catalog for Server {
     }
 
     fn limit_of(&self, tag: &str, except: Option<Uuid>) -> Result<Option<i64>> {
+        if self.surroundings.get().lacks_uses_table {
+            return Err(Error::MissingObject("idgen.uses".into()));
+        }
         let disk = self.disk.borrow();
         let uses = rows(&disk.tables.uses, None).filter(|(key, _)| key.0 == tag && Some(key.1) != except);
         Ok(uses.map(|(_, &limit)| limit).min())
