@@ -6,7 +6,7 @@
 sandbox=$(mktemp -d "${TMPDIR:-/tmp}/idgen.XXXXXX")
 clean_up() {
     local file pid
-    for file in "$sandbox"/*/data/postmaster.pid; do
+    for file in "$sandbox"/.tmp*/data/postmaster.pid; do
         pid=$(head -n 1 "$file" 2>/dev/null) || continue
         # The file may be stale, and its process ID someone else's by now.
         [[ $(readlink "/proc/$pid/cwd") == "${file%/*}" ]] || continue
