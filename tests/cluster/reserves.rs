@@ -35,8 +35,9 @@ fn a_member_goes_on_through_its_own_restarts_and_crashes() {
             member.boot();
             ledger.draw(&member, 20_000);
             ledger.try_insert(&mut member.connect(), 20_000).unwrap();
+            // Its whole reserve is one block.
+            member.sql("INSERT INTO untouched SELECT FROM generate_series(1, 150)");
         }
-        member.sql("INSERT INTO untouched SELECT FROM generate_series(1, 1000)");
         assert_eq!(member.number("SELECT idgen_status()->'refused'"), 0);
 
         allocator.boot();

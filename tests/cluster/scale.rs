@@ -125,5 +125,11 @@ fn the_scopes_of_a_dropped_tag_go_from_every_server_and_never_start_again() {
     allocator.crash();
     backup.boot();
     address.retarget(backup.port);
-    assert!(member.number(&format!("SELECT {busy}")) > 1_000_000_000);
+    let last = member.number(&format!("SELECT {busy}"));
+    assert!(last > 1_000_000_000);
+
+    backup.sql("SELECT segment_drop('t')");
+    backup.await_true(&format!("({scopes}) = 0"));
+    backup.sql("SELECT segment_create('t')");
+    assert!(backup.number(&format!("SELECT {busy}")) > last);
 }

@@ -16,6 +16,8 @@ use crate::logic::time::{Millis, Monotonic};
 const TOP_UPS_IN_A_BATCH: usize = 32;
 /// After a request that was lost or refused.
 const PAUSE: Millis = 1000;
+/// A restart loses the blocks in memory. So while nothing refills a reserve, a block is at most this share of it.
+const SHARE_OF_A_BLOCK: i64 = 16;
 
 impl<C> Member<C> {
     /// Serves what it can with no word from the allocator, which is away.
@@ -27,7 +29,7 @@ impl<C> Member<C> {
             }
         }
         for (caller, request) in waiting {
-            let block = if let Request::Grant(grant) = &request { self.take(home, grant)? } else { None };
+            let block = if let Request::Grant(grant) = &request { self.take(home, grant, false)? } else { None };
             effects.push(match block {
                 Some(block) => Effect::Answer(caller, block),
                 None => Effect::Unserved(caller),
@@ -50,7 +52,7 @@ impl<C> Member<C> {
     pub(super) fn ask_to_take(&self, home: Option<&impl Store>, request: &Request) -> Result<Option<Request>> {
         let (Request::Grant(grant), Some(home)) = (request, home) else { return Ok(None) };
         let Some((mut row, steps)) = self.reserve(home, &grant.tag)? else { return Ok(None) };
-        let taken = take_from(&mut row, grant, steps);
+        let taken = take_from(&mut row, grant, steps, true);
         Ok(taken.map(|_| top_up(grant.tag, &row, steps, Some(*grant))))
     }
 
@@ -99,6 +101,7 @@ impl<C> Member<C> {
         reply: Reply,
         at: &Situation,
     ) -> Result<Option<Effect<C>>> {
+        let is_refilled = matches!(reply, Reply::ToppedUp { .. });
         let again_in = match reply {
             Reply::ToppedUp { block, steps, ceiling, cut, again_in } => {
                 let highest = block.map_or(0, |block| block.last);
@@ -127,7 +130,7 @@ impl<C> Member<C> {
             None => self.short.remove(asked.tag.as_str()),
         };
         let Some((caller, grant)) = caller.zip(asked.serves) else { return Ok(None) };
-        Ok(Some(match self.take(home, &grant)? {
+        Ok(Some(match self.take(home, &grant, is_refilled)? {
             Some(block) => Effect::Answer(caller, block),
             None => Effect::Unanswered(caller),
         }))
@@ -195,10 +198,10 @@ impl<C> Member<C> {
         home.reserve() > 0 && fleet.is_some_and(|fleet| self.record.has_joined(fleet))
     }
 
-    fn take(&mut self, home: Option<&impl Store>, grant: &Grant) -> Result<Option<Reply>> {
+    fn take(&mut self, home: Option<&impl Store>, grant: &Grant, is_refilled: bool) -> Result<Option<Reply>> {
         let Some(home) = home else { return Ok(None) };
         let Some((mut row, steps)) = self.reserve(home, &grant.tag)? else { return Ok(None) };
-        let Some(block) = take_from(&mut row, grant, steps) else { return Ok(None) };
+        let Some(block) = take_from(&mut row, grant, steps, is_refilled) else { return Ok(None) };
         home.change_reserve(&grant.tag, |stored| *stored = row)?;
         if self.welcome.is_none() {
             self.may_be_short(&grant.tag);
@@ -241,12 +244,13 @@ impl<C> Member<C> {
 }
 
 /// None if the allocator has to grant it, or to say why not.
-fn take_from(row: &mut Reserve, grant: &Grant, steps: Steps) -> Option<Block> {
+fn take_from(row: &mut Reserve, grant: &Grant, steps: Steps, is_refilled: bool) -> Option<Block> {
     if grant.least > steps.longest_run() {
         return None;
     }
     row.cut(grant.above);
-    row.take(steps.allow(grant.step), grant.least)
+    let most = if is_refilled { i64::MAX } else { (row.held() / SHARE_OF_A_BLOCK).max(1) };
+    row.take(steps.allow(grant.step).min(most), grant.least)
 }
 
 fn top_up(tag: Name, row: &Reserve, steps: Steps, serves: Option<Grant>) -> Request {
