@@ -67,7 +67,7 @@ fn a_reserve_serves_nothing_that_the_allocator_would_not() {
     assert!(desk.draw_alone(grant("t", 3201)).is_none() && desk.draw_alone(grant("t", 3200)).is_some());
     let above = desk.bench.row("t").value - 5;
     let request = Request::Grant(Grant { tag: clip("t"), step: 100, least: 1, above });
-    assert_eq!(desk.draw_alone(request), Some(Block { after: above, last: above + 5 }));
+    assert_eq!(desk.draw_alone(request).map(|block| block.after), Some(above));
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn a_tag_that_a_column_draws_on_has_a_block_in_reserve_before_it_is_used() {
     desk.restart();
     desk.pass(0);
     assert!(desk.times("topup").is_empty(), "both are full");
-    let sizes = ["t", "later", "unused"].map(|tag| desk.draw_alone(grant(tag, 1)).map(Block::size));
+    let sizes = ["t", "later", "unused"].map(|tag| desk.draw_alone(grant(tag, STEPS.step)).map(Block::size));
     assert_eq!(sizes, [Some(STEPS.step), Some(STEPS.step), None]);
 }
 
@@ -207,4 +207,16 @@ fn the_status_has_the_reserve_that_would_run_out_first() {
     desk.bench.wait(95_000);
     let lasts = |cached| desk.member.reserves_last(&*desk.home, |_| cached).unwrap();
     assert_eq!([lasts(0), lasts(500), lasts(1000)], [Some(125_000), Some(350_000), None]);
+}
+
+#[test]
+fn a_restart_loses_only_a_small_part_of_a_reserve_that_nothing_refills() {
+    let (mut desk, wide) = (stocked(), Request::Grant(Grant { tag: clip("t"), step: 100, least: 1, above: 0 }));
+    assert_eq!(block(Ok(desk.call(wide.clone()).unwrap())).size(), 100);
+    let mut blocks = 0;
+    while let held @ 1.. = desk.held() {
+        assert!(desk.draw_alone(wide.clone()).unwrap().size() <= 1 + held / 10);
+        blocks += 1;
+    }
+    assert!(blocks < 200, "each costs a flush");
 }

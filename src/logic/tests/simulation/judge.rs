@@ -2,6 +2,7 @@
 //! of any of the four rules.
 
 use super::disk::{Disk, Point, rows};
+use super::run::Run;
 use super::server::Server;
 use super::unknowable::{Loss, Unknowable, saved};
 use crate::logic::fleet::allocator::state::State;
@@ -197,6 +198,10 @@ impl Judge {
             if listing.contact.reported != Some(record.term) {
                 self.object(|| format!("rule 4: {} resumes with no report from {name}", server.name));
             }
+            // Either twin may have made the report.
+            if self.twins.contains(&listing.member.id) {
+                continue;
+            }
             let same = self.members.values().filter(|member| member.seat.member == listing.member.id);
             let Ok([member]) = <[Disk; 1]>::try_from(same.cloned().collect::<Vec<_>>()) else { continue };
             for line in member.counters.keys() {
@@ -290,7 +295,7 @@ impl Judge {
                         && listing.contact.greeted == Some(allocator.start())
                         && listing.contact.reported.is_some()
                 });
-                is_in_step && member.contains(issued_at)
+                is_in_step && member.contains(issued_at) && !self.twins.contains(&member.seat.member)
             };
             self.members.get(&number).is_some_and(has_reported)
         };
@@ -348,9 +353,9 @@ impl Judge {
             Line::Counter(name) if self.buried.contains(&name) => after,
             _ => 0,
         };
-        let has_been_alone = server.run().has_been_alone;
+        let Run { has_been_alone, drew_as, .. } = *server.run();
         let is_beyond_lease = matches!(line, Line::Node(node) if disk.tables.leases.get(&node).is_some_and(|(entry, _)| server.is_member() && last >= entry.lease.until.0));
-        let (member, by, at) = ((disk.seat.member, has_been_alone), server.number, disk.end);
+        let (member, by, at) = ((drew_as.unwrap_or(disk.seat.member), has_been_alone), server.number, disk.end);
         let issue = Issue { after, last, had_members, buried, is_beyond_lease, member, by, at, granted_at };
         // A block can outlive the history that granted it, and be used after it was granted again.
         for loss in self.losses.iter().filter(|loss| !loss.disk.contains(granted_at) && last > loss.covered(line)) {

@@ -5,7 +5,7 @@ use super::server::{Folder, Server, Settings};
 use super::unknowable::Unknowable;
 use super::world::World;
 use crate::logic::fleet::allocator::state::State;
-use crate::logic::fleet::history::{RESTORE_SKIP, Startup};
+use crate::logic::fleet::history::{RESTORE_SKIP, RESTRAINT, Startup};
 use crate::logic::fleet::record::{FleetId, Lineage, Record};
 use crate::logic::fleet::seat::Seat;
 use crate::logic::fleet::store::Catalog;
@@ -216,6 +216,12 @@ impl World {
         }
         // With no skip, only a synchronous standby may be promoted.
         if self.common.failover_skip == 0 && standby.disk.borrow().end != primary.flushed.borrow().end {
+            return None;
+        }
+        let is_at_earlier_stop = standby.disk.borrow().timeline() < primary.disk.borrow().timeline()
+            && standby.disk.borrow().mark.is_some_and(|mark| mark.is_stop());
+        if is_at_earlier_stop && standby.run().received_at.is_some_and(|at| self.common.time() < at + RESTRAINT) {
+            self.common.note(|| format!("No second switchover: {:?}", Unknowable::TwoWritableDescendants));
             return None;
         }
         self.destroy(&primary);

@@ -26,7 +26,8 @@ pub struct Run {
     pub followed_at: Option<Monotonic>,
     /// It has drawn on a reserve with no word from its allocator.
     pub has_been_alone: bool,
-    pub is_on_reserve: bool,
+    /// The member that it was when it first drew. Blocks in memory outlive an id.
+    pub drew_as: Option<Uuid>,
     /// When it durably took its stop back.
     pub resumed_at: Option<Monotonic>,
     pub mark_at_start: UnixTime,

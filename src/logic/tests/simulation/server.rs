@@ -350,7 +350,7 @@ impl Server {
                 run.generator.open(LAYOUT, lease.node, lease.from);
             }
         }
-        (run.lease, run.is_on_reserve) = (lease, false);
+        run.lease = lease;
     }
 }
 

@@ -26,6 +26,8 @@ pub struct Service {
     /// Calls that only a reserve could serve, and had to.
     pub served_alone: u64,
     calm_since: Option<Millis>,
+    /// When the allocator last had long grants wait.
+    followed_at: Option<Millis>,
     /// For each server and tag: when it drew how many values.
     drawn: BTreeMap<(usize, Name), Vec<(Millis, i64)>>,
     /// What each server is owed: values of a tag, and snowflake IDs until a time.
@@ -44,7 +46,9 @@ impl World {
         match action {
             Pass | Rest | Traffic => {}
             Draw | Snowflake | BackUp | Key | Heal | AddMember | AddStandby | Retire | Unpin | Create => {}
-            Freeze | FillDisk | FillFolder | Network(self::Network::Cut) => {}
+            Freeze | FillFolder | Network(self::Network::Cut) => {}
+            // A block that cannot be flushed is a gap.
+            FillDisk => service.values.clear(),
             // The blocks in memory are lost.
             Crash | Stop | Restart | Outage => service.values.values_mut().for_each(|owed| *owed -= 2 * WASTE),
             // The manual promises no reserve after a copy, a cut or a lost reply, until the fleet is calm again.
@@ -58,7 +62,10 @@ impl World {
         let mut service = self.common.service.borrow_mut();
         service.calm_since = is_calm.then(|| service.calm_since.unwrap_or(now));
         let Some(allocator) = self.all().into_iter().find(|server| is_calm && server.grants()) else { return };
-        let ripening = if allocator.history().is_ok_and(|history| history.is_followed) { RIPE } else { 0 };
+        if allocator.history().is_ok_and(|history| history.is_followed) {
+            service.followed_at = Some(now);
+        }
+        let ripening = if service.followed_at.is_some_and(|at| now < at + RIPE + self.round.get()) { RIPE } else { 0 };
         // Each round gets one request further, and members take turns at a promise.
         let rounds = self.all().len() as i64 * (ripening + MOMENT) + 2 * self.round.get();
         if service.calm_since.is_none_or(|since| now < since + rounds) || self.common.reserve == 0 {
@@ -68,12 +75,18 @@ impl World {
             let span = self.common.reserve - LEASE_TIME;
             service.times.extend(self.has_line(member, Line::Node(0)).then_some((member.number, now + span)));
             let recent = |(&key, drawn): (&(usize, Name), &Vec<(Millis, i64)>)| {
-                let used = drawn.iter().filter(|&&(at, _)| at > now - self.common.reserve).map(|&(_, count)| count);
+                let is_counted = |at| at > now - self.common.reserve && (ripening == 0 || at + rounds <= now);
+                let used = drawn.iter().filter(|&&(at, _)| is_counted(at)).map(|&(_, count)| count);
                 (key.0 == member.number && allocator.can_grant(&key.1)).then(|| (key, used.sum()))
             };
             let owed: Vec<_> = service.drawn.iter().filter_map(recent).collect();
             service.values.extend(owed);
         }
+    }
+
+    /// A new lease has no reserve until the fleet has been calm again.
+    pub fn saw_new_lease(&self, server: &Server) {
+        self.common.service.borrow_mut().times.remove(&server.number);
     }
 
     /// For a call that asked for `count` values.

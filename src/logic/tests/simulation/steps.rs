@@ -198,9 +198,9 @@ impl World {
                 let create = Request::CreateKey { name: tag, key, if_not_exists: true };
                 return submit(self.choose(&[create, Request::Key { name: tag }])?);
             }
-            // Outside a recovery it is harmless, even if the member is only down.
+            // Outside a recovery it is harmless, even if the member is only down. One that has moved still draws.
             Action::Retire if server.grants() && server.observe() == Some(State::Serving) => {
-                let member = self.choose(&server.listed().ok()?)?.member;
+                let member = self.choose(&server.listed().ok()?).filter(|listing| !listing.has_moved)?.member;
                 let retired = server.commit(|| operator::retire(&**server, &member.id.to_string()));
                 return Some(format!("{retired:?}"));
             }

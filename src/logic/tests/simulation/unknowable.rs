@@ -59,7 +59,11 @@ impl Loss {
             Line::Counter(name) => {
                 let max_step = self.disk.steps(&name).map_or(0, |steps| steps.max_step);
                 let long = self.long_grants.get(&line).filter(|_| self.skip > 0).unwrap_or(&0);
-                self.disk.counters.get(name.as_str()).map_or(0, |(row, _)| row.value + self.skip * max_step + long)
+                let Some((row, _)) = self.disk.counters.get(name.as_str()) else { return 0 };
+                let skipped = row.value + self.skip * max_step + long;
+                // A recovery with every report stops at the ceiling, which may be from before `max_step` was raised.
+                let is_recovery = self.unnoticed.is_none() && self.disk.listed().next().is_some();
+                if is_recovery && row.offered > 0 { skipped.min(row.offered.max(row.value)) } else { skipped }
             }
             Line::Node(node) if self.skip == 0 || node != 0 && self.disk.listed().next().is_none() => 0,
             Line::Node(_) => self.now + LEASE_TIME.min(self.skip * 1000) - 1,

@@ -283,6 +283,9 @@ impl World {
     }
 
     fn apply(&self, server: &Server, effect: Effect<Caller>) {
+        if matches!(effect, Effect::Answer(_, Reply::Block { .. }) | Effect::ReservedLease(_)) {
+            server.run().drew_as.get_or_insert(server.disk.borrow().seat.member);
+        }
         match effect {
             Effect::Answer(Caller::Slot(name), Reply::Block { block, .. }) => {
                 server.run().buffer(name).offer(block, Lsn(0), self.common.time())
@@ -295,12 +298,16 @@ impl World {
             Effect::Unserved(Caller::Slot(name)) => server.run().buffer(name).fail(self.common.time()),
             Effect::ReservedLease(lease) => {
                 server.accept(Some(lease));
-                let mut run = server.run();
-                (run.has_been_alone, run.is_on_reserve) = (true, true);
+                server.run().has_been_alone = true;
             }
             Effect::Unanswered(Caller::Slot(name)) => server.run().buffer(name).requeue(),
             Effect::Answer(Caller::Session, reply) => server.run().answers.push(reply),
-            Effect::Lease(lease) => server.accept(lease),
+            Effect::Lease(lease) => {
+                if lease.is_some_and(|lease| server.run().lease.is_none_or(|held| !held.is_same(lease))) {
+                    self.saw_new_lease(server);
+                }
+                server.accept(lease)
+            }
             Effect::Cut(name, past) => _ = server.run().buffer(name).cut(past),
             Effect::DiscardScopes(tag) => server.discard_scopes(&tag),
             Effect::DiscardBlocks => server.run().discard(|_| true),
