@@ -352,7 +352,7 @@ impl Registrar {
 
     /// The allocator's clock caps the end, so a member with a wild clock holds no number for long.
     fn extend(&self, mut entry: Entry, claim: &Claim) -> Entry {
-        let span = claim.lease_time.min(self.lease_time);
+        let span = claim.lease_time.clamp(0, self.lease_time);
         let Lease { from, until, .. } = entry.lease;
         // IDs that ran ahead in the reserve go on from there.
         let furthest = (self.now.max(from) + span).max(entry.reserved_until);

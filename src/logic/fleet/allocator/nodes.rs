@@ -99,7 +99,7 @@ pub fn put_back(
         Ok(remembered.iter().filter_map(change).collect())
     };
     // Nearly always there is nothing to do, and then a whole fleet need not queue for the lock.
-    if remembered.is_empty() || is_covered(store, record)? && changes(registrar(store, record)?)?.is_empty() {
+    if is_covered(store, record)? && (remembered.is_empty() || changes(registrar(store, record)?)?.is_empty()) {
         return Ok(());
     }
     save(store, &changes(lock(store, record)?)?)

@@ -19,8 +19,10 @@ pub fn lease(store: &impl Store, next: UnixTime) -> Result<Lease> {
     match record.standing {
         Standing::Allocator => {}
         Standing::Joined if pin.is_none() => return Err(Error::LeftFleet),
-        // A copy with a number of its own repeats nothing.
-        _ if record.is_copy && (pin.is_none() || pin == history.own_node) => return Err(Error::BaseBackup),
+        // A copy with a number of its own repeats nothing. Any other skips when its history is confirmed.
+        _ if (record.is_copy || history.is_unconfirmed) && (pin.is_none() || pin == history.own_node) => {
+            return Err(Error::BaseBackup);
+        }
         _ => return Ok(endless),
     }
     let record = state::resume(store)?;

@@ -11,6 +11,9 @@ use crate::logic::fleet::record::Record;
 use crate::logic::fleet::store::{Inserted, Store};
 use crate::logic::name::{self, Name};
 
+/// No ceiling is further above its counter: a reserve is at most 1/256 of a `bigint`, and blocks are far less.
+const WIDEST_ROOM: i64 = 1 << 56;
+
 /// What the allocator may have forgotten that a member knows.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Doubt {
@@ -40,9 +43,8 @@ fn judge(known: Option<CounterRow>, fact: TagFact, doubt: Doubt) -> Verdict {
         return Verdict::Raise(if fact.is_own || doubt == Doubt::Anything { fact.highest } else { reached }, reached);
     };
     match doubt {
-        Doubt::Anything if fact.highest > known.value || reached > known.offered => {
-            Verdict::Raise(fact.highest, reached)
-        }
+        // Also if it is covered, since that may be by a skip that is still owed.
+        Doubt::Anything => Verdict::Raise(fact.highest, reached),
         _ if fact.is_own => Verdict::Raise(fact.highest, 0),
         Doubt::Late if reached > known.value => Verdict::Forgotten,
         Doubt::None if fact.highest > known.value => Verdict::Forgotten,
@@ -116,15 +118,14 @@ fn take_in_tag(store: &impl Store, record: &Record, tag: Name, fact: TagFact, do
     let Some(mut counter) = Counter::lock_row(store, tag, *record)? else { return Ok(true) };
     let known = Some(counter.row()).filter(|_| counter.is_live() && !is_new);
     let (past, ceiling) = match judge(known, fact, doubt) {
-        // What covers it may be a skip that is still owed, and the recovery must start from there.
-        Verdict::Covered if doubt == Doubt::Anything || fact.buried > counter.row().buried => (0, 0),
+        Verdict::Covered if fact.buried > counter.row().buried => (0, 0),
         Verdict::Covered => return Ok(true),
         Verdict::Forgotten => return Ok(false),
         Verdict::Raise(past, ceiling) => (past, ceiling),
     };
     // A backup that has been restored can lack anything, so there a member is believed.
     if !record.loss().is_some_and(|loss| loss.is_certain) {
-        reach::check_issued(&counter, past.max(ceiling / 2).max(fact.buried))?;
+        reach::check_issued(&counter, past.max(ceiling.saturating_sub(WIDEST_ROOM)).max(fact.buried))?;
     }
     let is_in_use_again = counter.is_dropped() && (past > counter.highest() || ceiling > counter.row().offered);
     counter.edit(|row| {

@@ -8,7 +8,7 @@ use crate::logic::draw::mark;
 use crate::logic::draw::slot::RETRY;
 use crate::logic::error::Result;
 use crate::logic::fleet::allocator::state::LISTENING;
-use crate::logic::fleet::lease::{Claim, Entry, Holder, Lease};
+use crate::logic::fleet::lease::{Claim, Entry, Lease};
 use crate::logic::fleet::protocol::{Fact, Leased, Letter, Request};
 use crate::logic::fleet::seat::Seat;
 use crate::logic::fleet::store::Store;
@@ -95,8 +95,7 @@ impl<C> Member<C> {
             None => Millis::MAX,
         };
         self.renew_at = at.now + ((granted.until - at.clock).min(at.lease_time) / 10).min(pause).max(LEAST_RENEWAL);
-        let entry =
-            Entry { holder: Holder::Member(self.holder), reserved_until, ..Entry::claimed(lease, claim, at.clock) };
+        let entry = Entry { reserved_until, ..Entry::claimed(lease, claim, at.clock) };
         self.save(home, &Fact::Lease(entry))?;
         (self.lease, self.unleased_since, self.is_on_reserve) = (Some(lease), None, false);
         effects.push(Effect::Lease(self.lease));
@@ -116,14 +115,13 @@ impl<C> Member<C> {
         Ok(())
     }
 
+    /// Each time, since the effect is dropped if its batch cannot be saved.
     pub(super) fn open_reserved_lease(
         &mut self,
         home: Option<&impl Store>,
         effects: &mut Vec<Effect<C>>,
     ) -> Result<()> {
-        let Some((home, (lease, layout))) = home.zip(self.seat.lease).filter(|_| !self.is_on_reserve) else {
-            return Ok(());
-        };
+        let Some((home, (lease, layout))) = home.zip(self.seat.lease) else { return Ok(()) };
         // The settings may have changed with a restart.
         if self.may_use_reserves(home) && self.pin.is_none_or(|pin| pin == lease.node) && home.layout() == Ok(layout) {
             self.is_on_reserve = true;

@@ -234,9 +234,7 @@ impl<C> Member<C> {
         effects: &mut Vec<Effect<C>>,
     ) -> Result<Option<Reply>> {
         Ok(match (request, home) {
-            (Request::Key { name }, Some(home)) if self.record.has_fleet() => {
-                home.shared_key(name, self.record.fleet)?.map(Reply::Key)
-            }
+            (Request::Key { name }, Some(home)) => home.shared_key(name, self.record.fleet)?.map(Reply::Key),
             (Request::ChangeFleet, _) if self.is_in_other_fleet => {
                 // The old fleet's lease means nothing in the new.
                 (self.is_in_other_fleet, self.lease, self.hello_at) = (false, None, Monotonic::default());
