@@ -7,6 +7,7 @@ use crate::logic::fleet::lease::{Claim, Holder, Lease};
 use crate::logic::fleet::protocol::{Cursor, Fact, Facts, Reply, Request};
 use crate::logic::fleet::record::{FleetId, Loss};
 use crate::logic::fleet::store::{Catalog, Host};
+use crate::logic::tests::simulation::moves::Copy;
 use crate::logic::tests::simulation::server::{LEASE_TIME, Settings};
 use crate::logic::time::UnixTime;
 
@@ -234,8 +235,7 @@ fn a_recovery_leaves_the_allocators_number_to_its_source() {
     bench.change_record(|record| record.own_ceiling.as_mut().unwrap().until.0 += RESERVE);
     let before = bench.own_lease(bench.server.now()).unwrap();
     bench.begin_recovery(Loss::CERTAIN);
-    members[0].greet();
-    members[0].report(bench.server.leases(None).unwrap().into_iter().map(Fact::Lease).collect()).unwrap();
+
     bench.catch_up(&mut members);
     let (after, left) = (bench.own_lease(bench.server.now()).unwrap(), bench.server.lease(0).unwrap().unwrap());
     assert!(after.node != before.node && left.holder == Holder::Nobody && left.end() >= before.until);
@@ -270,4 +270,15 @@ fn an_allocators_reserve_lasts_until_the_first_ceiling_that_members_have_saved()
     assert_eq!(lasts(&bench), Some(300_000));
     operator::retire(bench.store(), "a").unwrap();
     assert_eq!(lasts(&bench), None);
+}
+
+#[test]
+fn a_base_backup_issues_no_snowflakes_until_its_skip_is_saved() {
+    let mut bench = Bench::new();
+    bench.world.clone_server(&bench.server, Copy::BaseBackup);
+    bench.server = bench.world.all().pop().unwrap();
+    operator::recover(bench.store()).unwrap();
+    assert_eq!(bench.own_lease(bench.server.now()), Err(Error::BaseBackup));
+    bench.wait(1);
+    assert!(bench.own_lease(bench.server.now()).is_ok());
 }

@@ -49,6 +49,7 @@ fn a_member_issues_beyond_its_short_lease_only_while_it_cannot_renew() {
     assert!(desk.effects.iter().all(|effect| !matches!(effect, Effect::Lease(Some(lease)) if !is_short(lease))));
     assert!(!is_on_reserve(&desk) && reach(&desk) > RESERVE - LEASE_TIME);
     assert_eq!(desk.lease_alone().map(|lease| lease.until), desk.member.reserved_until());
+    assert!(desk.lease_alone().is_some(), "a commit that failed may have lost the first effect");
 
     desk.effects.clear();
     desk.pass(0);

@@ -172,10 +172,15 @@ fn all_that_a_recovery_has_waited_for_vouch() {
 fn a_forgotten_tag_comes_back_with_its_ceiling_floor_and_burials() {
     let remembered = TagFact { floor: 40, buried: 30, ..fact(50, 90_000) };
     let (bench, mut members) = recovering(["a"], Loss::CERTAIN);
-    members[0].report([of("u", remembered), of("u\x1fa", fact(60, 70_000))].concat()).unwrap();
+    members[0]
+        .report(
+            [of("t", TagFact { floor: 4, ..fact(10, ROOM) }), of("u", remembered), of("u\x1fa", fact(60, 70_000))]
+                .concat(),
+        )
+        .unwrap();
     bench.catch_up(&mut members);
     assert_eq!(["u", "u\x1fa", "u\x1fb"].map(|name| resumes_after(&bench, name)), [90_000, 70_000, 40]);
-    assert_eq!((bench.server.steps("u\x1fa"), bench.row("u").buried), (Ok(None), 30));
+    assert_eq!((bench.server.steps("u\x1fa"), bench.row("u").buried, bench.row("t").floor), (Ok(None), 30, 4));
 
     // With no recovery, nothing but the ceiling is sure to be above all that the others have.
     members[0].report([of("v", remembered), of("t", TagFact { buried: 30, ..fact(0, 0) })].concat()).unwrap();
@@ -225,6 +230,8 @@ fn only_a_restore_believes_a_report_that_would_ruin_a_tag() {
         let (_bench, [mut member]) = recovering(["a"], loss);
         assert!(member.report(of("u", fact(HALF, HALF + ROOM))).is_ok());
         assert_eq!(member.report(of("t", fact(HALF + 1, 0))).is_ok(), is_believed);
+        assert_eq!(member.report(of("v", fact(5, i64::MAX))).is_ok(), is_believed);
+        assert!(member.report(of("w", fact(HALF, HALF + HALF / 256))).is_ok(), "room for the allocator's own reserve");
         assert!(member.report(of("", fact(1, 1))).is_err());
     }
 }

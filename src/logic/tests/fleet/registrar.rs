@@ -276,7 +276,7 @@ fn a_failover_closes_any_lease_whose_number_may_have_changed_hands() {
 #[test]
 fn no_claim_or_report_makes_a_lease_that_ends_before_it_begins() {
     let (far, ended) = (held(2, 800 * DAY, 900 * DAY), [reserved(closed(held(5, -MINUTE, 0)))]);
-    let instant = Claim { lease_time: 0, ..restarted(T - 1) };
+    let instant = Claim { lease_time: -MINUTE, ..restarted(T - 1) };
     for entry in [ALLOCATOR.resume(None, &renewal(&far)), ALLOCATOR.put_back(None, &far, false)] {
         assert!(entry.is_some_and(|entry| entry.lease.from <= entry.lease.until && entry.end() < T + 30 * DAY));
     }
