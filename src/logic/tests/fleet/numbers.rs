@@ -208,3 +208,12 @@ fn a_pin_that_only_a_member_remembers_counts_after_a_loss_or_from_another_fleet(
         assert_eq!(entry(&bench, lease.node).pinned, is_recovering || is_foreign);
     }
 }
+
+#[test]
+fn a_recovery_whose_transaction_was_rolled_back_still_closes_the_allocators_former_lease() {
+    let (bench, mut members) = Bench::with(["a"]);
+    bench.begin_recovery(Loss::CERTAIN);
+    _ = bench.server.transaction(|| operator::recover(bench.store()).and(Err::<(), _>(Error::Unconfirmed)));
+    bench.catch_up(&mut members);
+    assert_eq!((entry(&bench, 0).is_held(), first_free(&mut members[0])), (false, LAYOUT.max_node() / 8 + 1));
+}
