@@ -286,7 +286,11 @@ impl Driver {
             Effect::Unanswered(caller) => requests.requeue(caller),
             Effect::Unserved(caller) => {
                 let wait = Wait::new(self.shared);
-                requests.put_off(caller, wait.allocator_away(), wait.is_allocator_long_away());
+                match wait.is_allocator_long_away() {
+                    // It has to be due when a slow reply comes, or it would miss every batch.
+                    false if self.connection.is_busy() => requests.requeue(caller),
+                    is_long_away => requests.put_off(caller, wait.allocator_away(), is_long_away),
+                }
             }
             Effect::Lease(lease) => {
                 link.note_lease(lease);

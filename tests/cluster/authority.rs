@@ -153,7 +153,9 @@ fn members_get_nothing_until_every_database_has_handed_over_also_after_a_restart
     us.sql("BEGIN; SELECT segment_create('open'); PREPARE TRANSACTION 'open'");
     let member = Server::member(source.port, &["idgen.grant_timeout = 3s"]);
     for _ in 0..2 {
-        member.await_true("idgen_status()->>'waiting_for' LIKE '%taking over%'");
+        member.await_true(
+            "SELECT s->>'waiting_for' LIKE '%taking over%' AND (s->'allocator'->'connected')::boolean FROM idgen_status() s",
+        );
         member.refusal("SELECT segment_next('t')").says("taking over the tags");
         source.restart();
     }

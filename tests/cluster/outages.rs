@@ -79,6 +79,18 @@ fn an_allocator_that_crashes_between_grant_and_reply_costs_only_a_gap() {
 }
 
 #[test]
+fn a_slow_allocator_serves_what_no_reserve_can() {
+    let allocator = Server::local(&[]);
+    let link = Proxy::to(allocator.port);
+    let member = Server::member(link.port, &["idgen.grant_timeout = 30s"]);
+    member.await_memory();
+    link.set(Link::Open(2500));
+    for scope in ["a", "b"] {
+        assert_eq!(member.number(&format!("SELECT segment_next('t', '{scope}')")), 1);
+    }
+}
+
+#[test]
 fn a_lost_reply_to_a_create_is_reported_as_unknown() {
     let allocator = Server::local(&[]);
     let link = Proxy::to(allocator.port);

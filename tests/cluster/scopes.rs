@@ -30,7 +30,8 @@ fn a_quiet_scope_counts_by_one_through_evictions_crashes_dumps_and_joining() {
     other.refusal("SELECT segment_next('T', 'acme')").says("tag \"T\" does not exist");
     other.sql("SELECT segment_drop('t')");
     other.refusal(NEXT).says("tag \"t\" does not exist");
-    assert_eq!(other.number(&format!("{NEXT} WHERE segment_create('t')")), 101);
+    // One more if the dropped scopes have been cleared away meanwhile.
+    assert!([101, 102].contains(&other.number(&format!("{NEXT} WHERE segment_create('t')"))));
 }
 
 #[test]
