@@ -159,8 +159,9 @@ fn a_failover_holds_back_as_many_numbers_as_it_skips_also_after_a_recovery() {
 
 #[test]
 fn a_recovery_holds_back_64_numbers_or_an_eighth_after_those_that_reports_name() {
-    for (node_bits, held_back) in [(7, 127 / 8), (10, 64)] {
+    for (node_bits, held_back, switchovers) in [(7, 127 / 8, 0), (10, 64, 1)] {
         let (bench, mut members) = Bench::with(["a"]);
+        bench.change_record(|record| record.skips.switchovers = switchovers);
         surround(&bench.server, |around| around.layout = Some(Layout { node_bits, ..LAYOUT }));
         let now = bench.server.now();
         let remembered = |node| Fact::Lease(Entry::closed(Lease { node, from: now, until: now + 60_000 }, "gone", now));
