@@ -38,6 +38,7 @@ pub struct Sender {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "names are held inline, and few requests exist at a time")]
 pub enum Request {
     Hello(Hello),
     Report(Report),

@@ -175,8 +175,4 @@ impl Desk {
     pub fn pauses(&self, name: &str) -> Vec<Millis> {
         self.times(name).windows(2).map(|pair| pair[1] - pair[0]).collect()
     }
-
-    pub fn now(&self) -> Millis {
-        self.home.common.elapsed.get()
-    }
 }
