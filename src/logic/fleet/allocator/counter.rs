@@ -228,8 +228,10 @@ impl<'a, S: Store> Counter<'a, S> {
         if self.record.standing != Standing::Allocator {
             return Ok(i64::MAX);
         }
-        // The copy that members have moved to would start the same line from the same place.
-        if self.told.is_none() && self.store.has_any_moved()? {
+        // The copy that members have moved to would start a line from the same place, unless they have saved it.
+        if self.store.has_any_moved()?
+            && (self.told.is_none() || roster::saved_until(self.store, &self.record)? <= Some(self.row.moved))
+        {
             self.row.ceiling = self.row.value;
         }
         let (steps, past) = (self.steps(), self.row.value.saturating_add(least));

@@ -86,9 +86,12 @@ fn members_are_hurried_before_callers_have_to_wait() {
 
 #[test]
 fn once_members_have_moved_a_line_that_they_do_not_know_has_no_room() {
-    let (bench, [member]) = Bench::with(["a"]);
+    let (bench, [mut member]) = Bench::with(["a"]);
     bench.own(grant("t", 1)).unwrap();
+    member.learn();
+    bench.own(grant("t\x1flate", 1)).unwrap();
     member.move_away(bench.record().fleet);
+    assert!(is_at_ceiling(bench.own(grant("t\x1flate", 1))));
     bench.own(create("u", 1)).unwrap();
     assert!(is_at_ceiling(bench.own(grant("u", 1))) && is_at_ceiling(bench.own(grant("u", 1))));
     assert!(bench.own(grant("t", 1)).is_ok());
