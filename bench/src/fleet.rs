@@ -3,6 +3,7 @@
 use crate::cost::{self, Subject};
 use crate::{SETTINGS, header, median, ratio};
 use idgen_tests::letters::{HandDriven, PROTOCOL};
+use idgen_tests::server::NO_RESERVE;
 use idgen_tests::{Link, Proxy, Server};
 use serde_json::{Value, json};
 use std::time::{Duration, Instant, SystemTime};
@@ -93,7 +94,7 @@ fn capacity(allocator: &Server) {
 fn resumption() {
     let mut allocator = Server::local(&[SETTINGS]);
     let address = Proxy::to(allocator.port);
-    let [staying, mut gone] = [(); 2].map(|()| Server::member(address.port, &[SETTINGS]));
+    let [staying, mut gone] = [(); 2].map(|()| Server::member(address.port, &[SETTINGS, NO_RESERVE]));
     // More than a member can have cached.
     let grant = |member: &Server| crate::seconds(|| drop(member.await_value("SELECT segment_reserve('t', 3000000)")));
     [&staying, &gone].into_iter().for_each(|member| _ = grant(member));

@@ -6,7 +6,7 @@ use idgen_tests::{Server, until};
 use std::time::Instant;
 
 const SCOPES: i64 = 1_000_000;
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 9;
 
 pub fn run(single: &Server) {
     let allocator = Server::local(&[SETTINGS]);

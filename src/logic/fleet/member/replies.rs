@@ -8,8 +8,11 @@ use crate::logic::fleet::memory;
 use crate::logic::fleet::protocol::{Advance, Fact, Facts, Reply, Request, TagFact, Welcome};
 use crate::logic::fleet::store::Store;
 use crate::logic::name::{self, clip};
-use crate::logic::time::Monotonic;
+use crate::logic::time::{Millis, Monotonic};
 use uuid::Uuid;
+
+/// Rounds with no pause would compete for the disk with the very callers that they hurry for.
+const URGENT_PAUSE: Millis = 5;
 
 impl<C> Member<C> {
     pub(super) fn on_own_reply(
@@ -182,7 +185,7 @@ impl<C> Member<C> {
         list.iter().try_for_each(|fact| memory::save(home, &self.record, fact))?;
         (self.seat.saved, self.seat.predecessor) = (next.since, None);
         // However many tags there are, learning takes at most a tenth of the time, unless it is urgent.
-        let pause = if pause > 0 { pause.max(10 * (at.now - self.round_began)) } else { 0 };
+        let pause = if pause > 0 { pause.max(10 * (at.now - self.round_began)) } else { URGENT_PAUSE };
         (self.page_at, self.hello_at) = (at.now + pause, at.now);
         Ok(())
     }

@@ -99,7 +99,7 @@ fn learning_takes_at_most_a_tenth_of_the_time_unless_it_is_urgent() {
             desk.receive(replies);
         }
         desk.pass(5000);
-        assert_eq!(desk.pauses("learn")[0], if is_urgent { 400 } else { 4400 });
+        assert_eq!(desk.pauses("learn")[0], if is_urgent { 405 } else { 4400 });
     }
 }
 
