@@ -70,6 +70,8 @@ pub fn retire_one(allocator_port: u16, is_gone: impl Fn(&str) -> bool) -> bool {
     let Ok(mut session) = Session::open(allocator_port, "postgres", "postgres") else { return false };
     let missing = session.try_sql("SELECT name FROM idgen.members WHERE missing ORDER BY name").unwrap_or_default();
     let Some(gone) = missing.lines().find(|name| is_gone(name)) else { return false };
+    // A recovery's last step awaits running members for a moment, and a successor may bear the name of one that is gone.
+    std::thread::sleep(std::time::Duration::from_millis(500));
     let cause = Refusal(session.try_sql("SELECT idgen_status()->>'waiting_for'").unwrap_or_default());
     if !cause.0.contains("waiting for reports") {
         return false;
