@@ -95,7 +95,10 @@ fn pg_resetwal_at_an_allocator_regrants_nothing_of_a_member_that_is_down() {
     allocator.sql("SELECT segment_alter('t', 100, 100)");
     let mut member = Server::member(allocator.port, &[]);
     ledger.draw(&member, 1);
+    // A write during the checkpoint could put a transaction ID on disk that pg_resetwal hands out again.
+    member.stop();
     allocator.sql("CHECKPOINT");
+    member.boot();
     ledger.draw(&member, MANY);
     member.stop();
     allocator.crash();
