@@ -45,9 +45,13 @@ BEGIN ATOMIC
 END;
 COMMENT ON FUNCTION idgen.key_columns IS 'Internal: a key column and the columns that reference it';
 
--- PostgreSQL changes no type that a view uses, so the views are dropped and made again.
+CREATE FUNCTION idgen.run_as_owner(owner oid, statement text) RETURNS void STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'run_as_owner_wrapper';
+COMMENT ON FUNCTION idgen.run_as_owner IS 'Internal: runs a statement with no more than the rights of a role whose rights the caller has';
+
+-- PostgreSQL changes no type that a view uses, so the views are dropped and made again. Each
+-- object's owner does that, since it may run their code.
 CREATE FUNCTION idgen.widen(relation regclass, column_name name) RETURNS void STRICT LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp AS $$
+SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET extra_float_digits = 1 SET jit = off AS $$
 DECLARE
     narrow CONSTANT jsonb := (
         SELECT jsonb_agg(k ORDER BY table_id <> relation) FROM idgen.key_columns(relation, widen.column_name) k
@@ -68,11 +72,9 @@ BEGIN
         JOIN views ON (refclassid, refobjid) = ('pg_class'::regclass, id) WHERE rulename = '_RETURN' AND ev_class <> id
     )
     SELECT array_agg(format('DROP %s %s', kind, name) ORDER BY depth DESC),
-           array_agg(concat_ws('; ',
+           array_agg(format('SELECT idgen.run_as_owner(%s, %L)', relowner, concat_ws('; ',
                format('CREATE %s %s %s AS %s %s', kind, name, 'WITH (' || array_to_string(reloptions, ', ') || ')',
                    rtrim(pg_get_viewdef(id), ';'), CASE relkind WHEN 'm' THEN 'WITH NO DATA' END),
-               format('ALTER %s %s OWNER TO %s', kind, name, relowner::regrole),
-               -- Only now, so that its query runs as its owner.
                CASE WHEN relkind = 'm' AND relispopulated THEN 'REFRESH MATERIALIZED VIEW ' || name END,
                (SELECT string_agg(part, '; ') FROM (
                    SELECT pg_get_indexdef(indexrelid) FROM pg_index WHERE indrelid = id
@@ -84,20 +86,23 @@ BEGIN
                    FROM pg_description LEFT JOIN pg_attribute ON (attrelid, attnum) = (objoid, objsubid)
                    WHERE (classoid, objoid) = ('pg_class'::regclass, id)
                    -- Default privileges may have given the new view more than the old one had.
-                   UNION ALL SELECT format('SELECT idgen.revoke_all(''pg_class''::regclass, %L::regclass)', name)
-                   WHERE EXISTS (SELECT FROM pg_default_acl) AND has_function_privilege('idgen.revoke_all(oid, oid)', 'EXECUTE')
+                   UNION ALL SELECT format('REVOKE ALL ON %s FROM %s', name, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+                   FROM pg_default_acl, aclexplode(defaclacl) WHERE defaclrole = relowner AND defaclobjtype = 'r' AND grantee <> relowner
                    UNION ALL SELECT format('GRANT %s %s ON %s TO %s %s', privilege_type, '(' || quote_ident(attname) || ')', name,
                        CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, CASE WHEN is_grantable THEN 'WITH GRANT OPTION' END)
                    FROM (SELECT NULL, relacl UNION ALL SELECT attname, attacl FROM pg_attribute WHERE attrelid = id) a (attname, acl), aclexplode(acl)
-               ) p (part))) ORDER BY depth)
+               ) p (part)))) ORDER BY depth)
     INTO drops, creates
     FROM (SELECT id, max(depth) AS depth FROM views GROUP BY id) v JOIN pg_class ON oid = id,
          LATERAL (SELECT id::regclass::text, CASE relkind WHEN 'm' THEN 'MATERIALIZED VIEW' ELSE 'VIEW' END) n (name, kind);
 
     FOREACH statement IN ARRAY drops || ARRAY(
-        SELECT format('ALTER TABLE %s ALTER COLUMN %I TYPE bigint', k.table_id, k.column_name)
-        FROM jsonb_to_recordset(narrow) k (table_id regclass, column_name name)
-        UNION ALL SELECT format('ALTER SEQUENCE %s AS bigint', s) FROM pg_get_serial_sequence(relation::text, widen.column_name) s WHERE s IS NOT NULL
+        SELECT format('SELECT idgen.run_as_owner(%s, %L)', (SELECT relowner FROM pg_class WHERE oid = altered), alteration) FROM (
+            SELECT k.table_id, format('ALTER TABLE %s ALTER COLUMN %I TYPE bigint', k.table_id, k.column_name)
+            FROM jsonb_to_recordset(narrow) k (table_id regclass, column_name name)
+            UNION ALL SELECT s::regclass, format('ALTER SEQUENCE %s AS bigint', s)
+            FROM pg_get_serial_sequence(relation::text, widen.column_name) s WHERE s IS NOT NULL
+        ) a (altered, alteration)
     ) || creates LOOP
         EXECUTE statement;
     END LOOP;
@@ -107,7 +112,7 @@ COMMENT ON FUNCTION idgen.widen IS 'Rewrites a key column, and those that refere
 CREATE FUNCTION @extschema@.idgen_adopt(relation regclass, column_name name, generator text, tag text DEFAULT NULL) RETURNS text
 LANGUAGE c AS 'MODULE_PATHNAME', 'adopt_column_wrapper';
 COMMENT ON FUNCTION @extschema@.idgen_adopt(regclass, name, text, text)
-IS 'Moves a column and its sequence to a generator, starting above both, and returns the new default';
+IS 'Moves a column and its sequence to a generator, starting above both, and returns the column''s default';
 
 CREATE FUNCTION @extschema@.idgen_revert(relation regclass, column_name name) RETURNS regclass
 LANGUAGE c AS 'MODULE_PATHNAME', 'revert_column_wrapper';
@@ -132,9 +137,11 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'resync_wrapper';
 COMMENT ON FUNCTION @extschema@.idgen_resync()
 IS 'Raises every generator above the keys in the columns that default to it, and returns what it changed';
 
-CREATE FUNCTION idgen.list_columns() RETURNS TABLE (relation regclass, column_name name, generator text, tag text, used double precision)
-LANGUAGE c AS 'MODULE_PATHNAME', 'list_columns_wrapper';
-COMMENT ON FUNCTION idgen.list_columns IS 'Internal: the source of idgen.columns';
+CREATE FUNCTION idgen.columns_of(relation oid) RETURNS TABLE (column_name name, generator text, tag text, used double precision)
+STABLE STRICT ROWS 1 LANGUAGE c AS 'MODULE_PATHNAME', 'columns_of_wrapper';
+COMMENT ON FUNCTION idgen.columns_of IS 'Internal: one table''s rows of idgen.columns, for those who may read that';
 
-CREATE VIEW idgen.columns AS SELECT * FROM idgen.list_columns();
+CREATE VIEW idgen.columns AS
+SELECT c.oid::regclass AS relation, found.* FROM pg_class c, idgen.columns_of(c.oid) found
+WHERE relkind IN ('r', 'p', 'f') AND c.oid >= 16384 ORDER BY c.oid::regclass::text COLLATE "C", column_name;
 COMMENT ON VIEW idgen.columns IS 'Each column that draws on a generator or a sequence, and how much of its range is gone';

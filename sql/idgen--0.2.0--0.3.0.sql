@@ -216,9 +216,95 @@ COMMENT ON FUNCTION idgen.retire IS 'Takes one member off the list, by name or i
 CREATE FUNCTION idgen.detach() RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'detach_wrapper';
 COMMENT ON FUNCTION idgen.detach IS 'Makes a copy of a database a single server of its own, above its stored keys';
 
+ALTER FUNCTION idgen.nextval(regclass) SUPPORT idgen.plan_generator;
+
+CREATE FUNCTION idgen.sequence_last_value(regclass) RETURNS bigint STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'sequence_last_value_wrapper';
+COMMENT ON FUNCTION idgen.sequence_last_value IS 'Internal: pg_sequence_last_value for adopted sequences too';
+
+CREATE FUNCTION idgen.sequence_data(regclass, OUT last_value bigint, OUT is_called boolean)
+STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'sequence_data_wrapper';
+COMMENT ON FUNCTION idgen.sequence_data IS 'Internal: pg_get_sequence_data, of PostgreSQL 18, for adopted sequences too';
+
+CREATE FUNCTION idgen.run_as_owner(owner oid, statement text) RETURNS void STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'run_as_owner_wrapper';
+COMMENT ON FUNCTION idgen.run_as_owner IS 'Internal: runs a statement with no more than the rights of a role whose rights the caller has';
+
+-- PostgreSQL changes no type that a view uses, so the views are dropped and made again. Each
+-- object's owner does that, since it may run their code.
+CREATE OR REPLACE FUNCTION idgen.widen(relation regclass, column_name name) RETURNS void STRICT LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET extra_float_digits = 1 SET jit = off AS $$
+DECLARE
+    narrow CONSTANT jsonb := (
+        SELECT jsonb_agg(k ORDER BY table_id <> relation) FROM idgen.key_columns(relation, widen.column_name) k
+        WHERE k.type IN ('smallint'::regtype, 'integer'::regtype));
+    drops text[];
+    creates text[];
+    statement text;
+BEGIN
+    WITH RECURSIVE columns AS (
+        SELECT attrelid, attnum FROM jsonb_to_recordset(narrow) k (table_id regclass, column_name name),
+            LATERAL (SELECT table_id UNION SELECT relid FROM pg_partition_tree(table_id)) t (id)
+        JOIN pg_attribute ON attrelid = id WHERE attname = k.column_name
+    ), views (id, depth) AS (
+        SELECT ev_class, 1 FROM pg_rewrite r JOIN pg_depend ON (classid, objid) = (r.tableoid, r.oid)
+        JOIN columns ON (refclassid, refobjid, refobjsubid) = ('pg_class'::regclass, attrelid, attnum) WHERE rulename = '_RETURN'
+        UNION
+        SELECT ev_class, depth + 1 FROM pg_rewrite r JOIN pg_depend ON (classid, objid) = (r.tableoid, r.oid)
+        JOIN views ON (refclassid, refobjid) = ('pg_class'::regclass, id) WHERE rulename = '_RETURN' AND ev_class <> id
+    )
+    SELECT array_agg(format('DROP %s %s', kind, name) ORDER BY depth DESC),
+           array_agg(format('SELECT idgen.run_as_owner(%s, %L)', relowner, concat_ws('; ',
+               format('CREATE %s %s %s AS %s %s', kind, name, 'WITH (' || array_to_string(reloptions, ', ') || ')',
+                   rtrim(pg_get_viewdef(id), ';'), CASE relkind WHEN 'm' THEN 'WITH NO DATA' END),
+               CASE WHEN relkind = 'm' AND relispopulated THEN 'REFRESH MATERIALIZED VIEW ' || name END,
+               (SELECT string_agg(part, '; ') FROM (
+                   SELECT pg_get_indexdef(indexrelid) FROM pg_index WHERE indrelid = id
+                   UNION ALL SELECT pg_get_triggerdef(oid) FROM pg_trigger WHERE tgrelid = id
+                   UNION ALL SELECT pg_get_ruledef(oid) FROM pg_rewrite WHERE ev_class = id AND rulename <> '_RETURN'
+                   UNION ALL SELECT format('ALTER VIEW %s ALTER %I SET DEFAULT %s', name, attname, pg_get_expr(adbin, id))
+                   FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum) WHERE adrelid = id
+                   UNION ALL SELECT format('COMMENT ON %s IS %L', coalesce('COLUMN ' || name || '.' || quote_ident(attname), kind || ' ' || name), description)
+                   FROM pg_description LEFT JOIN pg_attribute ON (attrelid, attnum) = (objoid, objsubid)
+                   WHERE (classoid, objoid) = ('pg_class'::regclass, id)
+                   -- Default privileges may have given the new view more than the old one had.
+                   UNION ALL SELECT format('REVOKE ALL ON %s FROM %s', name, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+                   FROM pg_default_acl, aclexplode(defaclacl) WHERE defaclrole = relowner AND defaclobjtype = 'r' AND grantee <> relowner
+                   UNION ALL SELECT format('GRANT %s %s ON %s TO %s %s', privilege_type, '(' || quote_ident(attname) || ')', name,
+                       CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, CASE WHEN is_grantable THEN 'WITH GRANT OPTION' END)
+                   FROM (SELECT NULL, relacl UNION ALL SELECT attname, attacl FROM pg_attribute WHERE attrelid = id) a (attname, acl), aclexplode(acl)
+               ) p (part)))) ORDER BY depth)
+    INTO drops, creates
+    FROM (SELECT id, max(depth) AS depth FROM views GROUP BY id) v JOIN pg_class ON oid = id,
+         LATERAL (SELECT id::regclass::text, CASE relkind WHEN 'm' THEN 'MATERIALIZED VIEW' ELSE 'VIEW' END) n (name, kind);
+
+    FOREACH statement IN ARRAY drops || ARRAY(
+        SELECT format('SELECT idgen.run_as_owner(%s, %L)', (SELECT relowner FROM pg_class WHERE oid = altered), alteration) FROM (
+            SELECT k.table_id, format('ALTER TABLE %s ALTER COLUMN %I TYPE bigint', k.table_id, k.column_name)
+            FROM jsonb_to_recordset(narrow) k (table_id regclass, column_name name)
+            UNION ALL SELECT s::regclass, format('ALTER SEQUENCE %s AS bigint', s)
+            FROM pg_get_serial_sequence(relation::text, widen.column_name) s WHERE s IS NOT NULL
+        ) a (altered, alteration)
+    ) || creates LOOP
+        EXECUTE statement;
+    END LOOP;
+END $$;
+
+CREATE FUNCTION idgen.columns_of(relation oid) RETURNS TABLE (column_name name, generator text, tag text, used double precision)
+STABLE STRICT ROWS 1 LANGUAGE c AS 'MODULE_PATHNAME', 'columns_of_wrapper';
+COMMENT ON FUNCTION idgen.columns_of IS 'Internal: one table''s rows of idgen.columns, for those who may read that';
+
+CREATE OR REPLACE VIEW idgen.columns AS
+SELECT c.oid::regclass AS relation, found.* FROM pg_class c, idgen.columns_of(c.oid) found
+WHERE relkind IN ('r', 'p', 'f') AND c.oid >= 16384 ORDER BY c.oid::regclass::text COLLATE "C", column_name;
+DROP FUNCTION idgen.list_columns;
+
+COMMENT ON FUNCTION @extschema@.idgen_adopt(regclass, name, text, text)
+IS 'Moves a column and its sequence to a generator, starting above both, and returns the column''s default';
+
 -- As in a fresh install, default privileges count for nothing.
 SELECT idgen.revoke_all('pg_class'::regclass, new_table) FROM unnest('{idgen.seat, idgen.reserves, idgen.uses}'::regclass[]) new_table;
-SELECT idgen.revoke_all('pg_proc'::regclass, new_function) FROM unnest('{idgen.retire, idgen.detach, idgen.merge_seat, idgen.drop_row}'::regproc[]) new_function;
+SELECT idgen.revoke_all('pg_proc'::regclass, new_function) FROM unnest('{idgen.retire, idgen.detach, idgen.merge_seat, idgen.drop_row,
+    idgen.sequence_last_value, idgen.sequence_data, idgen.run_as_owner, idgen.columns_of}'::regproc[]) new_function;
+GRANT EXECUTE ON FUNCTION idgen.sequence_last_value, idgen.sequence_data, idgen.run_as_owner, idgen.columns_of TO PUBLIC;
 REVOKE ALL ON FUNCTION idgen.retire, idgen.detach, idgen.merge_seat, idgen.drop_row FROM PUBLIC;
 GRANT SELECT ON idgen.seat TO pg_database_owner;
 

@@ -35,7 +35,7 @@ FROM PUBLIC;
 
 REVOKE ALL ON FUNCTION
     @extschema@.segment_reserve, @extschema@.opaque_create, @extschema@.idgen_adopt_schema,
-    @extschema@.idgen_revert, @extschema@.idgen_revert_schema, idgen.scope_advance, idgen.list_columns,
+    @extschema@.idgen_revert, @extschema@.idgen_revert_schema, idgen.scope_advance,
     idgen.recover, idgen.change_fleet, idgen.forget_layout, idgen.finish_script,
     idgen.read_counter, idgen.has_tag, idgen.merge_state, idgen.merge_counter, idgen.note_restore, idgen.restore_row
 FROM PUBLIC;
@@ -44,7 +44,6 @@ REVOKE ALL ON FUNCTION idgen.retire, idgen.detach, idgen.merge_seat, idgen.drop_
 
 GRANT EXECUTE ON FUNCTION @extschema@.idgen_status(), idgen.tags_json TO pg_monitor, pg_database_owner;
 GRANT SELECT ON idgen.segment_status, idgen.segments, idgen.nodes TO pg_monitor, pg_database_owner;
-GRANT EXECUTE ON FUNCTION idgen.list_columns TO pg_monitor, pg_database_owner;
 GRANT SELECT ON idgen.members, idgen.scopes, idgen.columns TO pg_monitor, pg_database_owner;
 
 -- The rest of what a database's owner needs to dump it.

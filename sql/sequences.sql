@@ -1,6 +1,6 @@
 -- What an adopted sequence is drawn on through. See src/columns/bridge.rs.
 
--- The defaults of adopted columns. A null tag stands for snowflake IDs.
+-- The defaults of adopted columns that have to name idgen: see src/columns/defaults.rs. A null tag stands for snowflake IDs.
 CREATE FUNCTION idgen.nextval(sequence regclass, tag text) RETURNS bigint
 SUPPORT idgen.plan_generator LANGUAGE c AS 'MODULE_PATHNAME', 'serial_next_wrapper';
 COMMENT ON FUNCTION idgen.nextval(regclass, text) IS 'The default of an adopted serial column';
@@ -14,7 +14,8 @@ SUPPORT idgen.plan_generator LANGUAGE c AS 'MODULE_PATHNAME', 'identity_always_w
 COMMENT ON FUNCTION idgen.identity_always IS 'The default of an adopted column that was GENERATED ALWAYS AS IDENTITY';
 
 -- The planner puts these in the place of PostgreSQL's own.
-CREATE FUNCTION idgen.nextval(regclass) RETURNS bigint STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'nextval_wrapper';
+CREATE FUNCTION idgen.nextval(regclass) RETURNS bigint
+STRICT SUPPORT idgen.plan_generator LANGUAGE c AS 'MODULE_PATHNAME', 'nextval_wrapper';
 COMMENT ON FUNCTION idgen.nextval(regclass) IS 'Internal: nextval for adopted sequences too';
 
 CREATE FUNCTION idgen.currval(regclass) RETURNS bigint STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'currval_wrapper';
@@ -28,6 +29,13 @@ COMMENT ON FUNCTION idgen.setval(regclass, bigint) IS 'Internal: setval for adop
 
 CREATE FUNCTION idgen.setval(regclass, bigint, boolean) RETURNS bigint STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'setval_wrapper';
 COMMENT ON FUNCTION idgen.setval(regclass, bigint, boolean) IS 'Internal: setval for adopted sequences too';
+
+CREATE FUNCTION idgen.sequence_last_value(regclass) RETURNS bigint STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'sequence_last_value_wrapper';
+COMMENT ON FUNCTION idgen.sequence_last_value IS 'Internal: pg_sequence_last_value for adopted sequences too';
+
+CREATE FUNCTION idgen.sequence_data(regclass, OUT last_value bigint, OUT is_called boolean)
+STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'sequence_data_wrapper';
+COMMENT ON FUNCTION idgen.sequence_data IS 'Internal: pg_get_sequence_data, of PostgreSQL 18, for adopted sequences too';
 
 CREATE UNLOGGED SEQUENCE idgen.last_draw MINVALUE -9223372036854775807 MAXVALUE -9223000000000000000 CACHE 1000000 CYCLE;
 COMMENT ON SEQUENCE idgen.last_draw IS 'Internal: drawn on along with an adopted sequence, so that lastval can tell which came last';

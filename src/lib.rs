@@ -43,7 +43,7 @@ pub extern "C-unwind" fn _PG_init() {
         settings::define();
         shared::parts::reserve();
         pg::cache::install_callbacks();
-        pg::planner::install(columns::bridge::HOOKS);
+        pg::stand_ins::install(columns::bridge::HOOKS);
         let (before, after) = (columns::ddl::before, columns::ddl::after);
         let (subscribed, extension_dropped) = (columns::copies::subscribed, caller::uninstall::run);
         pg::utility::install(pg::utility::Hooks {
@@ -51,6 +51,7 @@ pub extern "C-unwind" fn _PG_init() {
             after,
             changed: caller::visit::request_survey,
             subscribed,
+            reach_changed: columns::copies::reach_changed,
             extension_dropped,
         });
         if pg::process::is_binary_upgrade() {

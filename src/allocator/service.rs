@@ -64,9 +64,12 @@ pub fn go_on_without(member: Option<&str>) -> Result<Vec<String>> {
     Ok(retired)
 }
 
-/// What a caller on this server would get.
-pub fn next_value(tag: Name) -> Result<i64> {
-    let counter = Counter::lock(&Postgres, tag)?;
-    let left = shared()?.tags.with_key(counter.key(), |buffer| buffer.statistics().values_left);
-    Ok((counter.highest() - left.unwrap_or(0)).saturating_add(1))
+/// Takes a tag's counter back to the last value that was issued, in a database that is alone. Returns that value.
+pub fn give_back(tag: Name) -> Result<i64> {
+    let mut counter = Counter::lock(&Postgres, tag)?;
+    if let Some(unused) = shared()?.tags.with_key(counter.key(), |buffer| buffer.surrender()) {
+        counter.take_back(unused);
+        counter.save();
+    }
+    Ok(counter.highest())
 }

@@ -31,6 +31,17 @@ const LINES_IN_A_PAGE: i64 = 500;
 
 pub struct Postgres;
 
+impl Postgres {
+    /// Of a row of this database's `idgen.counters`.
+    pub fn source(row: CounterRow) -> Result<Source> {
+        Ok(source(Table::read(c"counters")?.oid(), row))
+    }
+}
+
+fn source(table: u32, row: CounterRow) -> Source {
+    Source::Counter { database: database::current(), table, incarnation: row.incarnation }
+}
+
 impl Catalog for Postgres {
     type Lock = (LockedRow<{ CounterRow::COLUMNS }>, Name);
 
@@ -74,11 +85,7 @@ impl Catalog for Postgres {
             };
         };
         let row = CounterRow::from_columns(columns);
-        Ok(Some((
-            (lock, name::clip(name)),
-            row,
-            Source::Counter { database: database::current(), table: oid, incarnation: row.incarnation },
-        )))
+        Ok(Some(((lock, name::clip(name)), row, source(oid, row))))
     }
 
     fn write_counter(&self, (lock, name): &mut Self::Lock, mut row: CounterRow, has_news: bool) -> (CounterRow, Lsn) {

@@ -3,15 +3,24 @@
 use super::{Reported, required};
 use crate::columns::{self, adopt, report, revert, schemas};
 use crate::logic::columns::label::{Generator, Kind};
-use crate::logic::error::Result;
+use crate::logic::error::{Error, Result};
 use crate::pg::call::{Call, row_function};
-use crate::pg::process;
 use crate::pg::text::{self, Identifier, Text};
+use crate::pg::{process, schema, spi};
 use pgrx::iter::TableIterator;
 use pgrx::pg_sys::{Datum, Oid};
 use pgrx::{IntoDatum, name, pg_extern};
 
-row_function!(adopt_column, revert_column);
+row_function!(adopt_column, revert_column, run_as_owner);
+
+fn run_as_owner(call: Call) -> Result<Datum> {
+    let (owner, statement) = (required("owner", call.oid(0))?, required("statement", call.text(1))?);
+    if !schema::has_rights_of(owner) {
+        return Err(Error::NotOwner("every table and view that has to change".into()));
+    }
+    spi::command(owner, &text::decode(statement));
+    Ok(Datum::null())
+}
 
 fn adopt_column(call: Call) -> Result<Datum> {
     process::require_writable(c"idgen_adopt()");
@@ -91,11 +100,12 @@ fn resync() -> Reported<
 }
 
 #[pg_extern(sql = false)]
-fn list_columns() -> Reported<
+fn columns_of(
+    table: Oid,
+) -> Reported<
     TableIterator<
         'static,
         (
-            name!(relation, Oid),
             name!(column_name, Identifier),
             name!(generator, &'static str),
             name!(tag, Option<Text>),
@@ -103,10 +113,9 @@ fn list_columns() -> Reported<
         ),
     >,
 > {
-    let row = |report::Row { relation, column_name, generator, tag, used }| {
-        (Oid::from(relation), Identifier(column_name), generator, tag.map(Text), used)
-    };
-    Ok(TableIterator::new(report::rows()?.into_iter().map(row)))
+    let row =
+        |report::Row { column_name, generator, tag, used }| (Identifier(column_name), generator, tag.map(Text), used);
+    Ok(TableIterator::new(report::rows(table.to_u32())?.into_iter().map(row)))
 }
 
 type Outcome = (Option<Oid>, Option<Identifier>, Option<Oid>, Option<&'static str>, Option<Text>, Text, Option<Text>);

@@ -1,7 +1,7 @@
 use super::{Reported, required, residue};
 use crate::allocator::record;
 use crate::caller::{requests, segments};
-use crate::columns::{generators, guards};
+use crate::columns::{generators, guards, rights};
 use crate::logic::draw::block::{MAX_STEP, Steps};
 use crate::logic::draw::pick::Pick;
 use crate::logic::error::{Error, Result};
@@ -9,6 +9,7 @@ use crate::logic::fleet::counter::CounterRow;
 use crate::logic::fleet::protocol::Request;
 use crate::logic::name::{self, Name};
 use crate::pg::call::{self, Call, row_function};
+use crate::pg::sequence::Right;
 use crate::pg::{process, text};
 use pgrx::{JsonB, pg_extern, pg_sys::Datum};
 use smallvec::SmallVec;
@@ -31,7 +32,9 @@ fn segment_next_routed(call: Call) -> Result<Datum> {
 
 fn segment_next_scoped(call: Call) -> Result<Datum> {
     process::require_writable(c"segment_next()");
-    Ok(segments::by_name(&scoped(call.text(0), call.text(1))?, Pick::Next)?.0.into())
+    let scope = scoped(call.text(0), call.text(1))?;
+    rights::check_draw(call.text(0).unwrap_or_default())?;
+    Ok(segments::by_name(&scope, Pick::Next)?.0.into())
 }
 
 #[inline]
@@ -49,7 +52,9 @@ fn segment_reserve(call: Call) -> Result<Datum> {
 fn draw(call: &Call, pick: Pick) -> Result<i64> {
     #[inline(never)]
     fn by_name(call: &Call, pick: Pick) -> Result<i64> {
-        let (value, memo) = segments::by_name(required("tag", call.text(0))?, pick)?;
+        let tag = required("tag", call.text(0))?;
+        rights::check_draw(tag)?;
+        let (value, memo) = segments::by_name(tag, pick)?;
         call.remember(memo);
         Ok(value)
     }
@@ -94,14 +99,14 @@ fn segment_create(
 #[pg_extern(sql = false)]
 fn segment_alter(tag: Option<&[u8]>, step: Option<i64>, max_step: Option<i64>) -> Reported<()> {
     process::require_writable(c"segment_alter()");
-    requests::change(Request::Alter { tag: name(tag)?, step, max_step })?;
+    requests::change(Request::Alter { tag: to_change(tag)?, step, max_step })?;
     Ok(())
 }
 
 #[pg_extern(sql = false)]
 fn segment_advance(tag: Option<&[u8]>, past: Option<i64>) -> Reported<bool> {
     process::require_writable(c"segment_advance()");
-    Ok(generators::advance_by_hand(&name(tag)?, required("past", past)?, true)?)
+    Ok(generators::advance_by_hand(&to_change(tag)?, required("past", past)?, true)?)
 }
 
 #[pg_extern(sql = false)]
@@ -122,6 +127,11 @@ fn describe_tag(tag: Option<&[u8]>) -> Reported<JsonB> {
 fn fold(tag: &[u8]) -> Vec<u8> {
     // Folding can give a character that the database's encoding lacks.
     text::encode(&text::readable(name::fold(&text::decode(tag))))
+}
+
+fn to_change(tag: Option<&[u8]>) -> Result<Name> {
+    let tag = name(tag)?;
+    rights::check(&tag, Right::Setval).map(|()| tag)
 }
 
 fn name(tag: Option<&[u8]>) -> Result<Name> {

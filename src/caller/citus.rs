@@ -27,10 +27,13 @@ pub fn is_loaded() -> bool {
     guc::get(c"citus.version").is_some()
 }
 
+pub fn is_installed() -> bool {
+    schema::relation(c"pg_catalog", c"pg_dist_local_group").is_some()
+}
+
 /// Whether this is a coordinator. Workers only repeat what it has checked.
 fn is_coordinator() -> Result<bool> {
-    let is_installed = schema::relation(c"pg_catalog", c"pg_dist_local_group").is_some();
-    Ok(is_installed && spi::value("SELECT NOT EXISTS (SELECT FROM pg_dist_local_group WHERE groupid <> 0)", &[])?)
+    Ok(is_installed() && spi::value("SELECT NOT EXISTS (SELECT FROM pg_dist_local_group WHERE groupid <> 0)", &[])?)
 }
 
 /// None unless this coordinator has spread the table over its nodes. Says whether each has a whole copy.

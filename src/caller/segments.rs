@@ -4,6 +4,7 @@ use super::route::{self, Way};
 use super::{citus, mail, requests, subscriber};
 use crate::allocator::home;
 use crate::allocator::store::Postgres;
+use crate::logic::draw::block::Block;
 use crate::logic::draw::pick::Pick;
 use crate::logic::draw::slot::{Buffer, Draw, SlotKey, Source};
 use crate::logic::draw::slots::Handle;
@@ -172,10 +173,12 @@ fn refill(
     let mut counter = Counter::lock(&Postgres, tag)?;
     subscriber::resume_if_own(&mut counter);
     let (Some(handle), now) = (shared.tags.bind(counter.key(), version), clock::monotonic()) else { return Ok(None) };
-    let wanted = shared
-        .tags
-        .with(handle, |buffer| needs(buffer).then(|| (buffer.wanted_step(now), buffer.statistics().highest)));
-    if let Some((step, highest)) = wanted.flatten() {
+    let wanted = shared.tags.with(handle, |buffer| {
+        needs(buffer)
+            .then(|| (buffer.wanted_step(now), buffer.statistics().highest, buffer.set_unused(Block::default())))
+    });
+    if let Some((step, highest, unused)) = wanted.flatten() {
+        counter.take_back(unused);
         counter.raise(highest);
         let (block, position) = counter.grant(step, least, true)?;
         shared.tags.with(handle, |buffer| buffer.offer(block, position, now));

@@ -6,20 +6,24 @@
 
 use super::generators::{self, PGEDGE_EPOCH, SHORT_LEAD};
 use super::inventory::{self, Column, Tie};
+use super::restart::{self, Cause};
 use super::sequences::{self, Sequence};
 use super::stored::{self, Among};
-use super::{bridge, defaults, guards, locking};
+use super::{bridge, defaults, guards, locking, position, rights};
 use crate::logic::columns::label::{Generator, Kind, SequenceLabel};
+use crate::logic::columns::shape::Source;
 use crate::logic::draw::block::Steps;
 use crate::logic::error::{Error, Result};
+use crate::logic::fleet::record::Standing;
 use crate::logic::time::Millis;
+use crate::pg::lock::Mode;
 use crate::pg::text::literal;
-use crate::pg::{spi, utility};
+use crate::pg::{cache, spi, utility};
 
 /// A narrow key must have room for this many more blocks.
 const BLOCKS_LEFT: i64 = 100;
 
-/// `idgen_adopt`. Returns the column's new default.
+/// `idgen_adopt`. Returns the column's default, or for an identity the call that draws as it does.
 pub fn column(relation: u32, name: &str, kind: Kind, tag: Option<String>) -> Result<String> {
     let (target, table_name) = inventory::find(relation, name)?;
     let own = inventory::of_column(relation, name)?;
@@ -51,9 +55,11 @@ pub fn column(relation: u32, name: &str, kind: Kind, tag: Option<String>) -> Res
         for found in adopted.into_iter().filter_map(|oid| Sequence::find(oid).transpose()) {
             sequence(&found?, &generator, None)?;
         }
-        let converted =
-            || Ok(inventory::of_column(relation, name)?.into_iter().next().and_then(|column| column.default));
-        plain.map_or_else(|| converted().map(Option::unwrap_or_default), Ok)
+        let drawn = || match (target.default()?, drawn.map_or(Ok(None), Column::find_sequence)?) {
+            (None, Some(sequence)) => Ok(defaults::call(&sequence, &Source::Sequence(sequence.oid))),
+            (default, _) => Ok(default.unwrap_or_default()),
+        };
+        plain.map_or_else(drawn, Ok)
     })
 }
 
@@ -86,29 +92,46 @@ pub fn check(sequence: &Sequence, generator: &Generator) -> Result<(Vec<Column>,
 /// Every column that draws on it moves together. `patience` limits the wait for locks.
 pub fn sequence(sequence: &Sequence, generator: &Generator, patience: Option<Millis>) -> Result<()> {
     let (columns, room, past) = check(sequence, generator)?;
-    prepare(generator, room, sequence.options.increment)?;
+    let is_new = prepare(generator, room, sequence.options.increment)?;
     bridge::expect_adoption()?;
-    locking::lock(&columns, &[sequence.oid], patience, &sequence.place())?;
+    locking::lock(&columns, locking::mode(&columns, Some(generator))?, &[sequence.oid], patience, &sequence.place())?;
     let (sequence, columns) = (&sequence.reread()?, inventory::of_sequence(sequence.oid)?);
     sequence.check_suitable()?;
     let past = past.max(passed(sequence, &columns, generator)?);
-    close(sequence, &columns, &SequenceLabel { generator: generator.clone(), floor: None })?;
+    let was_unused = sequences::label(sequence.oid).is_none() && !sequence.state().1;
+    close(sequence, &SequenceLabel { generator: generator.clone(), floor: None })?;
+    // A subscription's worker looks at them again.
+    columns.iter().for_each(|column| cache::invalidate(column.relation.into()));
+    if !is_new {
+        rights::note_joined()?;
+    }
+    // A table that is made again counts from its start, if nothing else has had the tag.
+    if !is_new && was_unused && generator.tag().is_some() && generators::standing()? == Some(Standing::Alone) {
+        return restart::try_to_move(sequence, generator, past, Cause::Ddl).map(drop);
+    } else if is_new && past == 0 {
+        return Ok(());
+    }
     // Last, since no rollback undoes it.
-    generators::pass(
-        generator,
-        past,
-        SHORT_LEAD,
-        &columns.first().map_or_else(|| sequence.place(), Column::place),
-        None,
-    )
-    .map(drop)
+    let place = columns.first().map_or_else(|| sequence.place(), Column::place);
+    generators::pass(generator, past, SHORT_LEAD, &place, None).map(drop)
 }
 
-/// Labels and exhausts the sequence, and has its columns draw through idgen.
-pub fn close(sequence: &Sequence, columns: &[Column], label: &SequenceLabel) -> Result<()> {
+/// For a sequence that is adopted already: gives its columns the defaults that they should have.
+pub fn settle(sequence: &Sequence, generator: &Generator, patience: Option<Millis>) -> Result<()> {
+    let columns = inventory::of_sequence(sequence.oid)?;
+    if let mode @ Mode::Everyone = locking::mode(&columns, Some(generator))? {
+        locking::lock(&columns, mode, &[], patience, &sequence.place())?;
+        defaults::settle(sequence, Some(generator))?;
+    }
+    Ok(())
+}
+
+/// Labels and exhausts the sequence.
+fn close(sequence: &Sequence, label: &SequenceLabel) -> Result<()> {
+    let state = position::find(sequence.oid)?.unwrap_or(sequence.state());
     sequence.set_label(Some(label));
-    sequence.exhaust()?;
-    columns.iter().try_for_each(|column| defaults::convert(column, sequence, &label.generator))
+    sequence.exhaust(state);
+    defaults::settle(sequence, Some(&label.generator))
 }
 
 /// That of its label, or else of its columns: 0.1.0 left the sequence as it was, and a dump can leave labels out.
@@ -116,11 +139,13 @@ pub fn generator_in_use(sequence: &Sequence) -> Result<Option<Generator>> {
     if let Some(label) = sequences::label(sequence.oid) {
         return Ok(Some(label.generator));
     }
-    let (columns, direct) = (inventory::of_sequence(sequence.oid)?, inventory::direct()?);
-    let by_default = |owner: &Column| {
-        direct.iter().find(|other| owner.tie == Tie::Owner && other.is(owner) && other.is_bare())?.generator()
-    };
-    Ok(columns.iter().find_map(|column| column.generator().or_else(|| by_default(column))))
+    let columns = inventory::of_sequence(sequence.oid)?;
+    if let Some(named) = columns.iter().find_map(Column::generator) {
+        return Ok(Some(named));
+    }
+    let Some(owner) = columns.iter().find(|column| column.tie == Tie::Owner) else { return Ok(None) };
+    let own = inventory::of_column(owner.relation, &owner.name)?;
+    Ok(own.iter().find(|other| other.sequence().is_none() && other.is_bare()).and_then(Column::generator))
 }
 
 /// For the upgrade script, in whose transaction no generator can move.
@@ -131,7 +156,7 @@ pub fn close_old_sequences() -> Result<()> {
         let Some(sequence) = Sequence::find(oid)?.filter(|found| found.check_suitable().is_ok()) else { continue };
         if let Some(generator) = generator_in_use(&sequence)?.filter(|_| sequences::label(oid).is_none()) {
             let label = SequenceLabel { generator, floor: Some(sequence.passed(sequence.state())) };
-            utility::muted(|| close(&sequence, &inventory::of_sequence(oid)?, &label))?;
+            utility::muted(|| close(&sequence, &label))?;
         }
     }
     Ok(())
@@ -166,14 +191,15 @@ fn check_room(columns: Vec<&Column>, generator: &Generator, past: i64, increment
     Err(Error::TooNarrow { place: column.place(), need, widen: column.widening() })
 }
 
-/// Sees to it that a segment's tag exists, with blocks that suit `room`.
-fn prepare(generator: &Generator, room: i64, increment: i64) -> Result<()> {
-    let Some(tag) = generator.tag() else { return Ok(()) };
-    let usual = Steps { max_step: Steps::default().max_step.max(increment), ..Steps::default() };
-    if !guards::supply_tag(tag, Steps::fitting(room, increment).unwrap_or(usual))? {
+/// Sees to it that a segment's tag exists, with blocks that suit `room`. Says whether it has made one.
+fn prepare(generator: &Generator, room: i64, increment: i64) -> Result<bool> {
+    let Some(tag) = generator.tag() else { return Ok(false) };
+    let is_new =
+        guards::supply_tag(tag, Steps::fitting(room, increment).unwrap_or(Steps::for_increment(increment)), None)?;
+    if !is_new {
         generators::fit(tag, room, increment)?;
     }
-    Ok(())
+    Ok(is_new)
 }
 
 /// Its keys come from the application or from another extension, so they are read under the lock.
@@ -182,7 +208,7 @@ fn plain_column(target: &Column, generator: &Generator) -> Result<String> {
     let before: Vec<_> =
         inventory::of_column(target.relation, &target.name)?.iter().filter_map(Column::generator).collect();
     let room = check_room(vec![target], generator, 0, 1)?.unwrap_or(i64::MAX);
-    locking::lock(columns, &[], None, &target.table)?;
+    locking::lock(columns, Mode::Everyone, &[], None, &target.table)?;
     let mut past = stored::highest_readable(columns)?;
     for before in before.iter().filter(|&before| before != generator) {
         past = past.max(generators::highest_issued(before)?);
@@ -192,8 +218,8 @@ fn plain_column(target: &Column, generator: &Generator) -> Result<String> {
     let default = generator.tag().map_or("snowflake_next()".into(), |tag| format!("segment_next({})", literal(tag)));
     let schema: String =
         spi::value("SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'idgen'", &[])?;
+    let is_pgedge = target.default()?.is_some_and(|default| default.starts_with("snowflake.nextval("));
     defaults::alter(target, true, &format!("SET DEFAULT {schema}.{default}"));
-    let is_pgedge = target.default.as_ref().is_some_and(|default| default.starts_with("snowflake.nextval("));
     generators::pass(generator, past, SHORT_LEAD, &target.place(), is_pgedge.then_some(PGEDGE_EPOCH))?;
     Ok(default)
 }

@@ -1,25 +1,23 @@
-//! `nextval`, `currval`, `lastval` and `setval` for a database that has adopted sequences. Each acts
-//! as PostgreSQL's own does for a sequence that is not adopted.
+//! `nextval`, `currval`, `lastval` and `setval` for a database that has adopted sequences. Each gives None
+//! to have PostgreSQL's own function answer: for a plain sequence, and wherever that raises the right error.
 //!
 //! A caller takes the lock that `nextval` takes, and only then looks whether the sequence is adopted.
 //! So adopting and reverting, which exclude that lock, are atomic to it.
 
+use super::restart::{self, Cause};
 use super::sequences::{self, Sequence};
-use super::{generators, guards, inventory, restart};
-use crate::allocator::store::Postgres;
+use super::{ddl, generators, guards, inventory, position, rights};
 use crate::caller::{citus, segments, snowflakes};
 use crate::logic::columns::label::{Generator, SequenceLabel};
-use crate::logic::draw::block::Steps;
 use crate::logic::draw::pick::{Pick, Residue};
 use crate::logic::error::{Error, Result};
-use crate::logic::fleet::allocator::tags;
 use crate::logic::fleet::record::Standing;
 use crate::logic::time::{CatalogVersion, Millis};
 use crate::pg::call::Memo;
 use crate::pg::local::Local;
 use crate::pg::sequence::{self, Options, Right};
 use crate::pg::text::literal;
-use crate::pg::{cache, database, label, lock, planner, process, schema, text, xact};
+use crate::pg::{cache, database, label, lock, process, report, schema, stand_ins, text, xact};
 use crate::shared::parts::{self, shared};
 use foldhash::fast::FixedState;
 use std::cell::{Cell, OnceCell, RefCell};
@@ -29,11 +27,23 @@ use std::rc::Rc;
 /// How long a first adoption waits for statements that were planned without the stand-ins.
 const OLD_PLANS: Millis = 1000;
 
-pub const HOOKS: planner::Hooks = planner::Hooks {
+pub const HOOKS: stand_ins::Hooks = stand_ins::Hooks {
     is_needed,
     // Citus looks for `nextval` itself, to evaluate it on the coordinator.
     is_left_alone: |sequence| citus::is_loaded() && sequences::label(sequence).is_none(),
+    check_lastval: || report::or_raise(if SENTINEL.get().is_some() { Err(Error::LastvalMissed) } else { Ok(()) }),
+    position: |sequence| report::or_raise(position::find(sequence)),
 };
+
+/// What draws, and so which right it needs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Drawer {
+    Call,
+    /// None, since the statement's own checks cover it.
+    Identity,
+    /// A default that stands for an identity, where no statement vouches for it. Anyone can write such a call.
+    NamedIdentity,
+}
 
 /// What this backend knows of one sequence, as of `version`.
 struct Known {
@@ -44,16 +54,18 @@ struct Known {
     memo: OnceCell<Cell<Memo>>,
     /// When the lock was taken, the user's right checked, and `lastval` pointed here.
     checked: Cell<Option<Occasion>>,
-    /// It has no label, and was found to be exhausted all the same.
+    /// It was found to be exhausted.
     is_closed: Cell<bool>,
+    /// The highest value that it may give, as far as that has been looked into.
+    limit: Cell<i64>,
     current: Cell<Option<i64>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 struct Occasion {
     command: (u32, u32),
-    /// None for an identity, which needs no right.
-    user: Option<u32>,
+    user: u32,
+    drawer: Drawer,
     plain_draws: u64,
 }
 
@@ -94,51 +106,62 @@ pub fn expect_adoption() -> Result<()> {
 
 /// `named` is the generator that a default names, for when the sequence has no label.
 #[inline]
-pub fn nextval(sequence: u32, needs_right: bool, named: impl Fn() -> Option<Generator>) -> Result<i64> {
-    let occasion =
-        Occasion { command: xact::command(), user: needs_right.then(schema::user), plain_draws: PLAIN_DRAWS.get() };
+pub fn nextval(sequence: u32, drawer: Drawer, named: impl Fn() -> Option<Generator>) -> Result<Option<i64>> {
+    let occasion = Occasion { command: xact::command(), user: schema::user(), drawer, plain_draws: PLAIN_DRAWS.get() };
     let known = KNOWN.borrow().get(&sequence).filter(|known| known.version == cache::version()).cloned();
     match known.as_deref().and_then(|known| Some((known, &known.label, known.checked.get()?))) {
         Some((known, Some(label), checked)) if checked == occasion && !process::is_read_only() => {
             draw(sequence, known, &label.generator)
         }
-        Some((_, None, checked)) if checked.command == occasion.command && named().is_none() => Ok(plain(sequence)),
+        Some((_, None, checked)) if checked.command == occasion.command && named().is_none() => Ok(plain()),
         _ => nextval_checked(sequence, occasion, named()),
     }
 }
 
 /// The caller holds the lock.
 #[inline]
-fn plain(sequence: u32) -> i64 {
+fn plain() -> Option<i64> {
     PLAIN_DRAWS.set(PLAIN_DRAWS.get() + 1);
-    sequence::nextval(sequence)
+    None
 }
 
 #[inline(never)]
-fn nextval_checked(sequence: u32, occasion: Occasion, named: Option<Generator>) -> Result<i64> {
+fn nextval_checked(sequence: u32, occasion: Occasion, named: Option<Generator>) -> Result<Option<i64>> {
     let known = look_up(sequence);
     let label = known.as_ref().and_then(|known| known.label.as_ref());
     let (Some(known), Some(generator)) = (&known, label.map(|label| &label.generator).or(named.as_ref())) else {
-        known.inspect(|known| known.checked.set(Some(occasion)));
-        return Ok(plain(sequence));
+        // Once it is reverted, PostgreSQL keeps the current value again.
+        if let Some(known) = &known {
+            known.checked.set(Some(occasion));
+            known.current.set(None);
+        }
+        return Ok(plain());
     };
-    if occasion.user.is_some() {
-        sequence::require(sequence, Right::Nextval);
+    let may_draw = match occasion.drawer {
+        Drawer::Identity => true,
+        _ if sequence::has(sequence, Right::Nextval) => true,
+        Drawer::NamedIdentity => sequence::table(sequence).is_some_and(schema::may_write),
+        Drawer::Call => false,
+    };
+    if !may_draw || process::is_read_only() {
+        return Ok(None);
     }
-    process::require_writable(c"nextval()");
-    // Citus's workers have sequences of their own, which nothing else calls.
-    if label.is_none() && !known.is_closed.get() && !citus::is_loaded() {
-        check_closed(sequence, generator)?;
+    // The default may name any tag.
+    if let Some(tag) = generator.tag().filter(|_| label.is_none()) {
+        rights::check_draw(&text::encode(tag))?;
+    }
+    if !known.is_closed.get() {
+        close(sequence, generator, label.is_some())?;
         known.is_closed.set(true);
     }
-    let value = draw(sequence, known, generator)?;
+    let Some(value) = draw(sequence, known, generator)? else { return Ok(None) };
     SENTINEL.set(schema::relation(schema::IDGEN, c"last_draw").map(|sentinel| sequence::nextval(sentinel.to_u32())));
     known.checked.set(Some(occasion));
-    Ok(value)
+    Ok(Some(value))
 }
 
 #[inline]
-fn draw(sequence: u32, known: &Known, generator: &Generator) -> Result<i64> {
+fn draw(sequence: u32, known: &Known, generator: &Generator) -> Result<Option<i64>> {
     let increment = known.options.increment.max(1);
     let value = match generator {
         Generator::Snowflake => snowflakes::next(Residue::new(0, increment)?)?,
@@ -147,7 +170,7 @@ fn draw(sequence: u32, known: &Known, generator: &Generator) -> Result<i64> {
             match known.memo.get().and_then(|memo| segments::take(memo, pick)) {
                 Some(value) => value,
                 None => {
-                    let (value, memo) = with_tag(generator, || segments::by_name(&text::encode(tag), pick))?;
+                    let Some((value, memo)) = by_name(sequence, tag, pick)? else { return Ok(None) };
                     known.memo.get_or_init(|| Cell::new(memo)).set(memo);
                     value
                 }
@@ -157,19 +180,59 @@ fn draw(sequence: u32, known: &Known, generator: &Generator) -> Result<i64> {
     if let Some(floor) = known.label.as_ref().and_then(|label| label.floor).filter(|&floor| value <= floor) {
         generators::pass(generator, floor, generators::DAY, &sequence::name(sequence), None)?;
         return draw(sequence, known, generator);
-    } else if value > known.options.limit() {
-        return Err(Error::SequenceExhausted { sequence: sequence::name(sequence), max: known.options.max });
+    } else if value > known.limit.get() && !lift_limit(sequence, known)? {
+        return Ok(None);
     }
     known.current.set(Some(value));
     LAST_ADOPTED.set(sequence);
-    Ok(value)
+    Ok(Some(value))
 }
 
-/// A default may name a generator only if its sequence cannot give the same values.
+/// None at the end of bigint.
 #[cold]
-fn check_closed(oid: u32, generator: &Generator) -> Result<()> {
-    let sequence = Sequence::find(oid)?.expect("it is locked");
+fn by_name(sequence: u32, tag: &str, pick: Pick) -> Result<Option<(i64, Memo)>> {
+    let attempt = || segments::by_name(&text::encode(tag), pick);
+    match attempt() {
+        Err(Error::UnknownTag { .. }) if sequences::label(sequence).is_some() => {
+            guards::supply_missing(&locked(sequence)?, tag, None)?;
+            attempt().map(Some)
+        }
+        Err(Error::TagExhausted(_)) if sequences::label(sequence).is_some() => Ok(None),
+        drawn => drawn.map(Some),
+    }
+}
+
+/// Says whether the sequence may go past its maximum.
+#[cold]
+fn lift_limit(oid: u32, known: &Known) -> Result<bool> {
+    let sequence = locked(oid)?;
+    if sequence.has_wider_columns()? {
+        known.limit.set(i64::MAX);
+        return Ok(true);
+    }
+    // Otherwise PostgreSQL's own would give a value.
     if sequence.is_exhausted(sequence.state()) {
+        return Ok(false);
+    }
+    Err(Error::Unsuitable { what: sequence.place(), problem: "has reached its maximum value", remedy: None })
+}
+
+/// Sees to it that the sequence cannot give the generator's values.
+#[cold]
+fn close(oid: u32, generator: &Generator, has_label: bool) -> Result<()> {
+    let is_exhausted = sequence::read(oid)
+        .zip(sequence::options(oid))
+        .is_some_and(|(row, options)| row.is_called && row.last_value == options.max);
+    // Citus's workers have sequences of their own, which nothing else calls.
+    if is_exhausted || ddl::is_reopened(oid) || !has_label && citus::is_loaded() {
+        return Ok(());
+    }
+    let sequence = locked(oid)?;
+    // A dump was restored without the preload, or a `setval` has gone past idgen in some other way.
+    if has_label {
+        let state = sequence.state();
+        restart::restore(&sequence, generator, sequence.passed(state))?;
+        sequence.exhaust_in_place(state);
         return Ok(());
     }
     let arguments = generator.tag().map_or("'snowflake'".into(), |tag| format!("'segment', {}", literal(tag)));
@@ -179,62 +242,65 @@ fn check_closed(oid: u32, generator: &Generator) -> Result<()> {
     Err(Error::Unsuitable { what: sequence.place(), problem: "is not adopted, though a default says so", remedy })
 }
 
-/// A dump of the schema alone, or of some tables, brings the label without the tag. The tag is
-/// then made as it would be by hand, above the stored keys.
-#[cold]
-pub fn with_tag<R>(generator: &Generator, attempt: impl Fn() -> Result<R>) -> Result<R> {
-    let (result, tag) = (attempt(), generator.tag().unwrap_or_default());
-    if !matches!(result, Err(Error::UnknownTag { .. })) || sequences::of_tag(tag)?.is_empty() {
-        return result;
-    }
-    if generators::standing()?.is_some_and(|standing| standing != Standing::Joined) {
-        tags::keep_counter(&Postgres, generators::name(tag))?;
-    }
-    guards::supply_tag(tag, Steps::default())?;
-    attempt()
+fn locked(oid: u32) -> Result<Sequence> {
+    Ok(Sequence::find(oid)?.expect("it is locked"))
 }
 
-pub fn currval(sequence: u32) -> Result<i64> {
-    let Some(known) = look_up(sequence) else { return Ok(sequence::currval(sequence)) };
-    if let Some(current) = known.current.get() {
-        sequence::require(sequence, Right::Currval);
-        return Ok(current);
+/// PostgreSQL still has the value of a session that drew on the sequence before it was adopted.
+pub fn currval(sequence: u32) -> Option<i64> {
+    look_up(sequence)?.current.get().filter(|_| sequence::has(sequence, Right::Currval))
+}
+
+pub fn lastval() -> Result<Option<i64>> {
+    if SENTINEL.get().is_none_or(|sentinel| sentinel != sequence::lastval()) {
+        return Ok(None);
     }
-    // The session may have drawn on it before it was adopted. Exhausting it does not count.
-    Some(sequence::currval(sequence))
-        .filter(|&current| known.label.is_none() || current != known.options.max)
-        .ok_or_else(|| Error::NotDrawn(sequence::name(sequence)))
+    let (oid, known) = (LAST_ADOPTED.get(), look_up(LAST_ADOPTED.get()));
+    let last = known.and_then(|known| known.current.get()).ok_or(Error::NoLastValue)?;
+    if !sequence::has(oid, Right::Currval) {
+        return Err(Error::Denied(format!("sequence {}", sequence::name(oid))));
+    }
+    Ok(Some(last))
 }
 
-pub fn lastval() -> Result<i64> {
-    let last = sequence::lastval();
-    if SENTINEL.get() == Some(last) { currval(LAST_ADOPTED.get()) } else { Ok(last) }
-}
-
-pub fn setval(oid: u32, value: i64, is_called: bool) -> Result<i64> {
+/// False to have PostgreSQL's own answer.
+pub fn setval(oid: u32, value: i64, is_called: bool) -> Result<bool> {
     let known = look_up(oid);
     let Some((known, label)) = known.as_ref().and_then(|known| Some((known, known.label.as_ref()?))) else {
-        known.inspect(|known| known.current.set(None));
-        return Ok(sequence::setval(oid, value, is_called));
+        known.filter(|_| is_called).inspect(|known| known.current.set(None));
+        return Ok(false);
     };
-    sequence::require(oid, Right::Setval);
-    process::require_writable(c"setval()");
-    let (sequence, Options { min, max, .. }) = (Sequence::find(oid)?.expect("it is locked"), known.options);
-    // The dump's source may have a wider or a narrower sequence than this one.
-    let is_type_max = [i16::MAX.into(), i32::MAX.into(), i64::MAX].contains(&value);
-    if sequence.is_exhausted((value, is_called)) || is_called && is_type_max && process::is_restoring() {
-        return restart::pass_stored_keys(&sequence, &label.generator).map(|()| value);
-    } else if !(min..=known.options.limit()).contains(&value) {
-        return Err(Error::OutOfBounds { value, sequence: sequence::name(oid), min, max });
+    if !sequence::has(oid, Right::Setval) || process::is_read_only() {
+        return Ok(false);
     }
-    with_tag(&label.generator, || restart::move_to(&sequence, &label.generator, sequence.passed((value, is_called))))?;
+    let (sequence, generator, state) = (locked(oid)?, &label.generator, (value, is_called));
+    // That is what 0.2.0 shows of any adopted sequence, and the source may have had a wider or a narrower one.
+    let is_type_max = is_called && [i16::MAX.into(), i32::MAX.into(), i64::MAX].contains(&value);
+    let is_copied = match process::is_restoring() {
+        true => is_type_max || sequence.is_exhausted(state),
+        false => is_type_max && sequence.is_exhausted(state) && generators::standing()? != Some(Standing::Alone),
+    };
+    if is_copied {
+        return restart::pass_stored_keys(&sequence, generator).map(|()| true);
+    } else if value < known.options.min || value > known.options.max && !sequence.has_wider_columns()? {
+        return Ok(false);
+    }
+    match process::is_restoring() {
+        true => restart::restore(&sequence, generator, sequence.passed(state))?,
+        false => {
+            sequence.check_start(state)?;
+            restart::move_to(&sequence, generator, sequence.passed(state), Cause::Setval)?
+        }
+    }
+    sequence.exhaust_in_place(state);
     look_up(oid).filter(|_| is_called).inspect(|known| known.current.set(Some(value)));
-    Ok(value)
+    Ok(true)
 }
 
 /// For `DISCARD SEQUENCES`.
 pub fn forget() {
     KNOWN.borrow_mut().clear();
+    SENTINEL.set(None);
 }
 
 /// Takes the lock. None if it is no sequence.
@@ -245,11 +311,9 @@ fn look_up(sequence: u32) -> Option<Rc<Known>> {
         return Some(known.clone());
     }
     let (options, label) = (sequence::options(sequence)?, sequences::label(sequence));
-    // Once it is reverted, PostgreSQL keeps the current value again.
-    let current =
-        before.filter(|before| before.label.is_some() == label.is_some()).and_then(|before| before.current.get());
+    let (current, limit) = (Cell::new(before.and_then(|before| before.current.get())), Cell::new(options.max));
     let (memo, checked, is_closed) = Default::default();
-    let known = Rc::new(Known { version, options, label, memo, checked, is_closed, current: Cell::new(current) });
+    let known = Rc::new(Known { version, options, label, memo, checked, is_closed, limit, current });
     KNOWN.borrow_mut().insert(sequence, known.clone());
     Some(known)
 }

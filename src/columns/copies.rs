@@ -1,7 +1,7 @@
 //! Keys that were drawn elsewhere: those that a subscription brings, and those of a copy that is detached.
 
 use super::inventory::{self, Column};
-use super::{bridge, generators, guards, resync};
+use super::{bridge, defaults, generators, guards, resync};
 use crate::allocator::store::Postgres;
 use crate::allocator::{home, marker, record};
 use crate::caller::route::{self, Way};
@@ -42,13 +42,18 @@ pub fn subscribed(is_enabling: bool) -> Result<()> {
     for (tag, column) in tags {
         // Otherwise its first use would start it above the keys that have arrived so far.
         let supplied = match column.sequence() {
-            Some(_) => guards::supply_tag(&tag, Steps::default()),
+            Some(_) => guards::supply_tag(&tag, Steps::default(), None),
             None => guards::create_tag(generators::name(&tag), None, Steps::default(), true),
         };
         supplied.err().into_iter().for_each(report::warn);
         detach::suspend(&Postgres, generators::name(&tag))?;
     }
     Wait::new(shared).until_durable(shared.wal.wanted(), None)
+}
+
+/// After a statement that may have put columns beyond the stand-ins' reach, or back within it.
+pub fn reach_changed() -> Result<()> {
+    if bridge::is_needed() && record::find().is_ok() { defaults::settle_all() } else { Ok(()) }
 }
 
 /// Makes this database a single server of its own, above its stored keys.

@@ -4,6 +4,7 @@ use super::inventory::{self, Column};
 use super::sequences::Sequence;
 use super::stored::{self, Among};
 use crate::allocator::record;
+use crate::allocator::store::Postgres;
 use crate::caller::route::{self, Way};
 use crate::caller::{requests, snowflakes};
 use crate::logic::columns::label::Generator;
@@ -12,10 +13,11 @@ use crate::logic::draw::pick::Residue;
 use crate::logic::error::{Error, INSUFFICIENT_PRIVILEGE, Result};
 use crate::logic::fleet::protocol::{Advance, Reply, Request};
 use crate::logic::fleet::record::Standing;
+use crate::logic::fleet::store::Catalog;
 use crate::logic::name::{self, Name};
 use crate::logic::time::{Millis, UnixTime};
 use crate::pg::{clock, report};
-use crate::shared::parts::shared;
+use crate::shared::parts::{self, shared};
 use crate::shared::wait::Wait;
 
 /// How far ahead of the clock adoption and `setval` may take snowflake IDs.
@@ -28,15 +30,38 @@ pub struct Tag {
     pub steps: Steps,
     pub highest: i64,
     pub is_stale: bool,
+    pub is_for_sequence: bool,
 }
 
 /// None if there is no such tag.
 pub fn describe(tag: &str) -> Result<Option<Tag>> {
     match requests::submit(Request::Describe { tag: name(tag) }) {
-        Ok(Reply::Tag { steps, max_id, stale }) => Ok(Some(Tag { steps, highest: max_id, is_stale: stale })),
+        Ok(Reply::Tag { steps, max_id, stale, is_for_sequence }) => {
+            Ok(Some(Tag { steps, highest: max_id, is_stale: stale, is_for_sequence }))
+        }
         Ok(_) | Err(Error::UnknownTag { .. } | Error::StaleCounter(_)) => Ok(None),
         Err(error) => Err(error),
     }
+}
+
+/// None if there is no such tag. It works in a restore, without the preload too.
+pub fn is_for_sequence(tag: &str) -> Result<Option<bool>> {
+    if parts::attached().is_some_and(|shared| route::way(shared, shared.server.mode()) != Way::Own) {
+        return Ok(describe(tag)?.map(|tag| tag.is_for_sequence));
+    }
+    Ok(Postgres
+        .steps(tag)?
+        .map(|_| Postgres.counter(tag))
+        .transpose()?
+        .map(|row| row.is_some_and(|row| row.is_for_sequence)))
+}
+
+/// Whether this database has the tag's counter, and may not use it.
+pub fn is_stale_here(tag: &str) -> Result<bool> {
+    let record = record::load()?;
+    Ok(standing()?.is_some()
+        && Postgres.steps(tag)?.is_some()
+        && Postgres.counter(tag)?.is_none_or(|row| !row.is_live(&record)))
 }
 
 pub fn name(tag: &str) -> Name {
@@ -132,6 +157,9 @@ pub fn misfit(tag: &str, room: i64, increment: i64) -> Result<Option<Steps>> {
 pub fn fit(tag: &str, room: i64, increment: i64) -> Result<()> {
     let Some(Steps { step, max_step }) = misfit(tag, room, increment)? else { return Ok(()) };
     requests::submit(Request::Alter { tag: name(tag), step: Some(step), max_step: Some(max_step) })?;
-    report::notice(format!("max_step of tag \"{tag}\" is now {max_step}, since its keys end at {room}"));
+    // Only someone who has chosen the steps needs to know.
+    if is_for_sequence(tag)? != Some(true) {
+        report::notice(format!("max_step of tag \"{tag}\" is now {max_step}, since its keys end at {room}"));
+    }
     Ok(())
 }

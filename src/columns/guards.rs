@@ -4,13 +4,16 @@ use super::generators;
 use super::inventory::{self, Column};
 use super::sequences::Sequence;
 use super::stored::{self, Among};
+use crate::allocator::store::Postgres;
 use crate::caller::{keys, requests};
 use crate::logic::codes::opaque::{Cipher, OpaqueKey};
 use crate::logic::columns::shape::Source;
 use crate::logic::draw::block::Steps;
 use crate::logic::error::{Error, Result};
+use crate::logic::fleet::allocator::tags;
 use crate::logic::fleet::protocol::Request;
 use crate::logic::fleet::record::Standing;
+use crate::logic::fleet::store::Catalog;
 use crate::logic::name::Name;
 use crate::pg::{process, text};
 
@@ -21,10 +24,26 @@ pub fn create_tag(tag: Name, start: Option<i64>, steps: Steps, if_not_exists: bo
 }
 
 /// The same for the tag of a sequence that has its label, or is about to. Says whether the tag is new.
-pub fn supply_tag(tag: &str, steps: Steps) -> Result<bool> {
+/// `past` is where the sequence is known to be.
+pub fn supply_tag(tag: &str, steps: Steps, past: Option<i64>) -> Result<bool> {
     let tag = generators::name(tag);
-    let (start, steps) = fitted(Vec::new(), tag, None, steps)?;
+    let (start, steps) = fitted(Vec::new(), tag, past.map(|_| 1), steps)?;
     requests::change(Request::Create { tag, start, steps, if_not_exists: true, is_for_sequence: true })
+}
+
+/// A dump of the schema alone, or of some tables, brings the label without the tag. The tag is
+/// then made as it would be by hand, above the stored keys.
+pub fn supply_missing(sequence: &Sequence, tag: &str, past: Option<i64>) -> Result<()> {
+    let standing = generators::standing()?;
+    let is_there =
+        if standing.is_some() { Postgres.steps(tag)?.is_some() } else { generators::describe(tag)?.is_some() };
+    if is_there || standing == Some(Standing::Joined) {
+        return Ok(());
+    }
+    if standing.is_some() {
+        tags::keep_counter(&Postgres, generators::name(tag))?;
+    }
+    supply_tag(tag, Steps::for_increment(sequence.options.increment), past).map(drop)
 }
 
 /// The start and the steps that suit the tag's columns, and `columns` too.

@@ -11,6 +11,7 @@ use crate::pg::local::Local;
 use crate::pg::text::literal;
 use crate::pg::{cache, expr, spi};
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::rc::Rc;
 
 /// How a column comes by its source.
@@ -38,8 +39,6 @@ pub struct Column {
     /// The largest value of its type, if that is an integer type.
     pub room: Option<i64>,
     pub tie: Tie,
-    /// The default as SQL, with every name qualified.
-    pub default: Option<String>,
     pub source: Source,
     pub coding: Option<Coding>,
 }
@@ -68,6 +67,14 @@ impl Column {
             Source::Scopes(tag) => Some(Generator::Segment(tag.clone())),
             _ => None,
         })
+    }
+
+    /// As SQL, with every name qualified.
+    pub fn default(&self) -> Result<Option<String>> {
+        let sql = "SELECT coalesce((SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE (adrelid, adnum) = (attrelid, attnum)),
+                                   (SELECT pg_get_expr(typdefaultbin, 0) FROM pg_type WHERE oid = atttypid))
+                   FROM pg_attribute WHERE attrelid = $1::oid AND attname = $2::name";
+        Ok(spi::read(sql, &[&self.relation, &self.name], spi::Row::get)?.pop().flatten())
     }
 
     pub fn is_adopted_identity(&self) -> bool {
@@ -103,7 +110,7 @@ macro_rules! select_columns {
         concat!(
             "SELECT relid::integer, relid::regclass::text, relkind = 'p', attname::text, quote_ident(attname), idgen.room(atttypid),
                     CASE WHEN attinhcount > 0 THEN (SELECT min(inhparent)::integer FROM pg_inherits WHERE inhrelid = relid) END,
-                    domain::regtype::text, tree::text, pg_get_expr(tree, relid), sequence::integer, CASE WHEN deptype = 'i' THEN attidentity = 'a' END
+                    domain::regtype::text, tree::text, sequence::integer, CASE WHEN deptype = 'i' THEN attidentity = 'a' END
              FROM (", $candidates, ") c (relid, number, domain, tree, sequence, deptype),
              LATERAL (SELECT * FROM pg_class WHERE oid = relid AND relkind IN ('r', 'p', 'f') AND NOT pg_is_other_temp_schema(relnamespace) OFFSET 0) r,
              LATERAL (SELECT * FROM pg_attribute WHERE attrelid = relid AND attnum = number AND NOT attisdropped OFFSET 0) a
@@ -114,9 +121,7 @@ macro_rules! select_columns {
 
 /// The columns that draw on one sequence, or own it.
 pub fn of_sequence(sequence: u32) -> Result<Vec<Column>> {
-    let mut columns = depending_on(false, vec![sequence])?;
-    columns.retain(|column| column.sequence() == Some(sequence));
-    Ok(columns)
+    of_sequences(vec![sequence])
 }
 
 pub fn of_table(table: u32) -> Result<Vec<Column>> {
@@ -140,7 +145,7 @@ pub fn of_column(table: u32, name: &str) -> Result<Vec<Column>> {
 
 /// The columns that draw on a tag, directly or through adopted sequences, and those sequences.
 pub fn of_tag(tag: &str) -> Result<(Vec<Column>, Vec<u32>)> {
-    let (mut columns, adopted) = (naming(tag, &direct()?), sequences::of_tag(tag)?);
+    let (mut columns, adopted) = (naming(tag, &direct()?), sequences::of_tag(tag));
     for &sequence in &adopted {
         columns.extend(of_sequence(sequence)?);
     }
@@ -186,19 +191,56 @@ fn naming(tag: &str, columns: &[Column]) -> Vec<Column> {
 
 /// Every column that draws on a generator or on a sequence, without those that only inherit that.
 pub fn all() -> Result<Vec<Column>> {
-    let mut columns = depending_on(false, sequences::all()?)?;
-    columns.retain(|column| column.sequence().is_some());
-    let direct = direct()?;
+    let mut columns = of_sequences(sequences::all()?)?;
+    columns.extend(direct()?.iter().cloned());
+    Ok(topmost(&drawing(columns)).into_iter().cloned().collect())
+}
+
+/// The same for some tables and sequences.
+pub fn among(tables: &[u32], sequences: Vec<u32>) -> Result<Vec<Column>> {
+    let mut columns = of_sequences(sequences)?;
+    for &table in tables {
+        columns.extend(of_table(table)?.into_iter().filter(|column| column.sequence().is_none()));
+    }
+    Ok(topmost(&drawing(columns)).into_iter().cloned().collect())
+}
+
+/// The same for one table.
+pub fn within(table: u32) -> Result<Vec<Column>> {
+    let mut columns = of_table(table)?;
+    if columns.is_empty() {
+        return Ok(columns);
+    }
+    let listed = sequences::of_application(columns.iter().filter_map(Column::sequence).collect())?;
+    columns.retain(|column| column.sequence().is_none_or(|sequence| listed.contains(&sequence)));
+    if let Some(parent) = columns.iter().find_map(|column| column.parent) {
+        columns.extend(of_table(parent)?);
+    }
+    Ok(topmost(&drawing(columns)).into_iter().filter(|column| column.relation == table).cloned().collect())
+}
+
+fn of_sequences(sequences: Vec<u32>) -> Result<Vec<Column>> {
+    let wanted: HashSet<_> = sequences.iter().copied().collect();
+    let mut columns = depending_on(false, sequences)?;
+    columns.retain(|column| column.sequence().is_some_and(|sequence| wanted.contains(&sequence)));
+    Ok(columns)
+}
+
+/// Without the sources that give a column no numbers, and in the order of their names.
+fn drawing(mut columns: Vec<Column>) -> Vec<Column> {
+    let direct = columns.iter().filter(|column| column.sequence().is_none());
+    let direct: HashSet<_> = direct.map(|column| (column.relation, column.name.clone())).collect();
     // A column that 0.1.0 adopted still owns its old sequence.
-    columns.retain(|column| column.tie != Tie::Owner || !direct.iter().any(|other| other.is(column)));
-    columns.extend(direct.iter().filter(|column| !matches!(column.source, Source::Key(_))).cloned());
+    let is_left_over =
+        |column: &Column| column.tie == Tie::Owner && direct.contains(&(column.relation, column.name.clone()));
+    columns.retain(|column| !is_left_over(column) && !matches!(column.source, Source::Key(_)));
     columns.sort_by(|a, b| (&a.table, &a.name).cmp(&(&b.table, &b.name)));
-    Ok(topmost(&columns).into_iter().cloned().collect())
+    columns
 }
 
 /// Leaves out a column whose parent has the same source, since reading a table reads its children.
 pub fn topmost(columns: &[Column]) -> Vec<&Column> {
-    let parents: std::collections::HashSet<_> = columns.iter().filter_map(|column| column.parent).collect();
+    let parents: HashSet<_> = columns.iter().filter_map(|column| column.parent).collect();
     let parents: Vec<_> = columns.iter().filter(|column| parents.contains(&column.relation)).collect();
     let is_covered = |column: &Column| {
         parents.iter().any(|parent| {
@@ -211,18 +253,23 @@ pub fn topmost(columns: &[Column]) -> Vec<&Column> {
 fn depending_on(are_functions: bool, objects: Vec<u32>) -> Result<Vec<Column>> {
     let sql = select_columns!(
         "WITH dependents AS MATERIALIZED (
-             SELECT DISTINCT classid, objid FROM pg_depend
-             WHERE refclassid = CASE WHEN $1 THEN 'pg_proc'::regclass ELSE 'pg_class'::regclass END AND refobjid = ANY ($2::oid[])
+             SELECT DISTINCT classid, objid FROM unnest($2::oid[]) object, LATERAL (
+                 SELECT * FROM pg_depend
+                 WHERE refclassid = CASE WHEN $1 THEN 'pg_proc'::regclass ELSE 'pg_class'::regclass END AND refobjid = object OFFSET 0) d
          )
          SELECT adrelid, adnum, NULL::oid, adbin, NULL::oid, NULL::\"char\"
          FROM dependents, LATERAL (SELECT * FROM pg_attrdef WHERE oid = objid OFFSET 0) d WHERE classid = 'pg_attrdef'::regclass
          UNION ALL
          SELECT attrelid, attnum, objid, (SELECT typdefaultbin FROM pg_type WHERE oid = objid), NULL, NULL
-         FROM dependents, LATERAL (SELECT * FROM pg_attribute WHERE atttypid = objid AND NOT atthasdef OFFSET 0) a
+         FROM dependents, LATERAL (
+             SELECT objid AS typed_table, objsubid AS typed_column FROM pg_depend
+             WHERE (refclassid, refobjid, classid) = ('pg_type'::regclass, dependents.objid, 'pg_class'::regclass) OFFSET 0) t,
+         LATERAL (SELECT * FROM pg_attribute WHERE (attrelid, attnum) = (typed_table, typed_column) AND NOT atthasdef OFFSET 0) a
          WHERE classid = 'pg_type'::regclass
          UNION ALL
-         SELECT refobjid, refobjsubid, NULL, NULL, objid, deptype FROM pg_depend
-         WHERE NOT $1 AND classid = 'pg_class'::regclass AND objid = ANY ($2::oid[]) AND refclassid = classid"
+         SELECT refobjid, refobjsubid, NULL, NULL, objid, deptype
+         FROM unnest($2::oid[]) object, LATERAL (SELECT * FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = object OFFSET 0) d
+         WHERE NOT $1 AND refclassid = classid"
     );
     Ok(flatten(spi::read(sql, &[&are_functions, &objects], from_row)?))
 }
@@ -230,8 +277,7 @@ fn depending_on(are_functions: bool, objects: Vec<u32>) -> Result<Vec<Column>> {
 fn from_row(row: &mut spi::Row) -> Vec<Column> {
     let (relation, table, is_partitioned, name, quoted, room, parent) =
         (row.get(), row.get::<String>(), row.get(), row.get::<String>(), row.get::<String>(), row.get(), row.get());
-    let (domain, tree, default) =
-        (row.get::<Option<String>>(), row.get::<Option<String>>(), row.get::<Option<String>>());
+    let (domain, tree) = (row.get::<Option<String>>(), row.get::<Option<String>>());
     let (sequence, is_always) = (row.get::<Option<u32>>(), row.get::<Option<bool>>());
     let (tie, sources) = match (sequence, is_always) {
         (None, _) => (
@@ -244,9 +290,8 @@ fn from_row(row: &mut spi::Row) -> Vec<Column> {
         }
     };
     let column = |(source, coding)| {
-        let (table, name, quoted, tie, default) =
-            (table.clone(), name.clone(), quoted.clone(), tie.clone(), default.clone());
-        Column { relation, table, is_partitioned, parent, name, quoted, room, tie, default, source, coding }
+        let (table, name, quoted, tie) = (table.clone(), name.clone(), quoted.clone(), tie.clone());
+        Column { relation, table, is_partitioned, parent, name, quoted, room, tie, source, coding }
     };
     sources.into_iter().map(column).collect()
 }
@@ -267,14 +312,13 @@ fn flatten(rows: Vec<Vec<Column>>) -> Vec<Column> {
 pub fn find(relation: u32, name: &str) -> Result<(Column, String)> {
     let sql = "
         SELECT c.oid::regclass::text, relname::text, relkind::text, quote_ident(attname), CASE WHEN attgenerated = '' THEN idgen.room(atttypid) END,
-               pg_get_expr(adbin, adrelid), CASE WHEN attinhcount > 0 THEN (SELECT min(inhparent)::regclass::text FROM pg_inherits WHERE inhrelid = c.oid) END,
+               CASE WHEN attinhcount > 0 THEN (SELECT min(inhparent)::regclass::text FROM pg_inherits WHERE inhrelid = c.oid) END,
                (SELECT string_agg(attname, ', ' ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped)
         FROM pg_class c LEFT JOIN pg_attribute ON attrelid = c.oid AND attname = $2::name AND attnum > 0
-        LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) WHERE c.oid = $1::oid";
+        WHERE c.oid = $1::oid";
     let from_row = |row: &mut spi::Row| {
         let (table, table_name, kind): (String, String, String) = (row.get(), row.get(), row.get());
-        let (quoted, room, default, parent): (Option<String>, _, _, Option<String>) =
-            (row.get(), row.get(), row.get(), row.get());
+        let (quoted, room, parent): (Option<String>, _, Option<String>) = (row.get(), row.get(), row.get());
         if !matches!(&*kind, "r" | "p") {
             return Err(Error::Unsuitable { what: table, problem: "is not a table", remedy: None });
         }
@@ -295,7 +339,6 @@ pub fn find(relation: u32, name: &str) -> Result<(Column, String)> {
             quoted,
             room,
             tie,
-            default,
             source,
             coding,
         };

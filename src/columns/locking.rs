@@ -1,9 +1,11 @@
-//! Takes the locks that changing a default needs, without causing a writer an error or a long wait.
+//! Takes the locks that adopting and reverting need, without causing a writer an error or a long wait.
 //!
 //! A waiting process looks for a deadlock once, after `deadlock_timeout`. We wait far shorter than
 //! that, and not at all while someone waits for us, so no writer ever finds itself in one.
 
+use super::defaults;
 use super::inventory::Column;
+use crate::logic::columns::label::Generator;
 use crate::logic::error::{Error, Result};
 use crate::logic::time::Millis;
 use crate::pg::lock::{self, Mode};
@@ -16,11 +18,11 @@ const WHILE_BLOCKING: Millis = 500;
 
 /// The tables of `columns` with their children, and then `sequences`. It tries for as long as
 /// `patience` or `lock_timeout` allows.
-pub fn lock(columns: &[Column], sequences: &[u32], patience: Option<Millis>, what: &str) -> Result<()> {
+pub fn lock(columns: &[Column], mode: Mode, sequences: &[u32], patience: Option<Millis>, what: &str) -> Result<()> {
     if let Some(foreign) = columns.iter().find(|column| !schema::is_owner(column.relation)) {
         return Err(Error::NotOwner(format!("table {}", foreign.table)));
     }
-    let tables = columns.iter().flat_map(|column| lock::family(column.relation)).map(|table| (table, Mode::Everyone));
+    let tables = columns.iter().flat_map(|column| lock::family(column.relation)).map(|table| (table, mode));
     let all: Vec<_> = tables.chain(sequences.iter().map(|&sequence| (sequence, Mode::Writers))).collect();
     let (began, mut blocking_since) = (clock::monotonic(), None);
     let attempt = |may_wait: bool| {
@@ -33,6 +35,10 @@ pub fn lock(columns: &[Column], sequences: &[u32], patience: Option<Millis>, wha
             false => Err(Error::Busy(what.into())),
         })
     };
+    // A migration holds them already, and needs no savepoint.
+    if all.iter().all(|&(relation, mode)| lock::is_held(relation, mode)) {
+        return Ok(());
+    }
     let mut may_wait = false;
     while let Err(failure) = attempt(may_wait) {
         if !failure.is_lock_timeout() {
@@ -48,6 +54,16 @@ pub fn lock(columns: &[Column], sequences: &[u32], patience: Option<Millis>, wha
         may_wait = blocking_since.is_none();
     }
     Ok(())
+}
+
+/// Readers are kept out only if a default has to change.
+pub fn mode(columns: &[Column], generator: Option<&Generator>) -> Result<Mode> {
+    for column in columns {
+        if defaults::is_unsettled(column, generator)? {
+            return Ok(Mode::Everyone);
+        }
+    }
+    Ok(Mode::Writers)
 }
 
 fn is_blocking() -> Result<bool> {

@@ -10,32 +10,42 @@ use crate::logic::codes::layout::TICKS;
 use crate::logic::columns::label::Generator;
 use crate::logic::columns::shape::Source;
 use crate::logic::draw::slot::SlotKey;
-use crate::logic::error::Result;
+use crate::logic::error::{Error, Result};
 use crate::logic::fleet::store::Catalog;
-use crate::pg::{clock, process};
+use crate::pg::local::Local;
+use crate::pg::{self, clock, process, schema, xact};
 use crate::settings;
 use crate::shared::parts::shared;
+use std::cell::Cell;
 
 pub struct Row {
-    pub relation: u32,
     pub column_name: String,
     pub generator: &'static str,
     pub tag: Option<String>,
     pub used: Option<f64>,
 }
 
-pub fn rows() -> Result<Vec<Row>> {
+/// Those of one table.
+pub fn rows(table: u32) -> Result<Vec<Row>> {
+    /// The statement in which the allocator has failed to answer.
+    static FAILED_IN: Local<Cell<Option<(u32, u32)>>> = Local::new(Cell::new(None));
+    if !schema::may_read(c"columns") {
+        return Err(Error::Denied("view idgen.columns".into()));
+    }
     let shared = shared()?;
     let is_own = route::way(shared, shared.server.mode()) == Way::Own;
     // Monitoring must not wait for an allocator that is away, so one failure ends the asking.
-    let mut may_ask = !process::is_read_only() && shared.link.status().is_connected;
-    let mut highest = |tag: &str| -> Result<Option<i64>> {
+    let may_ask =
+        || process::may_write() && shared.link.status().is_connected && FAILED_IN.get() != Some(xact::command());
+    let highest = |tag: &str| -> Result<Option<i64>> {
         if is_own {
             let (row, record) = (Postgres.counter(tag)?, record::peek()?.unwrap_or_default());
             return Ok(row.zip(Postgres.steps(tag)?).map(|(row, steps)| row.settled(steps, &record).value));
         }
-        let asked =
-            may_ask.then(|| generators::describe(tag).inspect_err(|_| may_ask = false).ok()).flatten().flatten();
+        let asked = may_ask()
+            .then(|| generators::describe(tag).inspect_err(|_| FAILED_IN.set(Some(xact::command()))).ok())
+            .flatten()
+            .flatten();
         let cached = || {
             shared.tags.with_key(&SlotKey::at_allocator(generators::name(tag)), |buffer| buffer.statistics().highest)
         };
@@ -56,16 +66,17 @@ pub fn rows() -> Result<Vec<Row>> {
             (None, sequence) => ("sequence", sequence.and_then(|sequence| used_of_plain(&sequence, room))),
         };
         let tag = generator.as_ref().and_then(Generator::tag).map(String::from);
-        Ok(Row { relation: column.relation, column_name: column.name, generator: name, tag, used })
+        Ok(Row { column_name: column.name, generator: name, tag, used })
     };
-    inventory::all()?.into_iter().map(row).collect()
+    inventory::within(table)?.into_iter().map(row).collect()
 }
 
 /// None for one that never runs out, or that a standby cannot read.
 fn used_of_plain(sequence: &Sequence, room: i64) -> Option<f64> {
     let options = sequence.options;
     let end = if options.increment > 0 { options.max.min(room) } else { options.min.max(-room) };
-    (!options.cycles && sequence.is_readable()).then(|| fraction(sequence.passed(sequence.state()), end))
+    let row = pg::sequence::read(sequence.oid).filter(|_| !options.cycles)?;
+    Some(fraction(sequence.passed((row.last_value, row.is_called)), end))
 }
 
 fn fraction(reached: i64, end: i64) -> f64 {

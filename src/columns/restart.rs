@@ -2,42 +2,85 @@
 //!
 //! Invariant: a tag is lowered only in a database that has never been part of a fleet, only if it was
 //! made for a sequence that is its only user, never below a stored key, and only while no other
-//! transaction can hold one of its values.
+//! transaction can hold one of its values. Restoring a dump never lowers it.
 
 use super::generators::{self, SHORT_LEAD};
-use super::inventory;
 use super::sequences::Sequence;
 use super::stored::{self, Among};
+use super::{guards, inventory};
 use crate::allocator::store::Postgres;
 use crate::allocator::{scopes, service};
+use crate::caller::position;
 use crate::logic::columns::label::Generator;
 use crate::logic::error::Result;
 use crate::logic::fleet::allocator::tags;
 use crate::logic::fleet::record::Standing;
-use crate::logic::fleet::store::Catalog;
 use crate::pg::lock::{self, Mode};
 use crate::pg::{report, xact};
 
+/// What has moved the sequence.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cause {
+    Setval,
+    /// A statement that a rollback undoes.
+    Ddl,
+}
+
 /// Has the next value be the first above `past`, or says why it will be higher.
-pub fn move_to(sequence: &Sequence, generator: &Generator, past: i64) -> Result<()> {
-    let has_moved = match generator.tag() {
-        Some(tag) => generators::advance_by_hand(tag, past, false)?,
-        None => generators::pass(generator, past, SHORT_LEAD, &sequence.place(), None)?,
-    };
-    if has_moved {
-        return Ok(());
+pub fn move_to(sequence: &Sequence, generator: &Generator, past: i64, cause: Cause) -> Result<()> {
+    if let Some(reason) = try_to_move(sequence, generator, past, cause)? {
+        report::notice(format!("{} goes on from where it is, since {reason}", sequence.place()));
     }
-    let reason = match generator.tag() {
-        Some(tag) => lower(sequence, tag, past)?,
-        None => Some("snowflake IDs follow the clock"),
-    };
-    reason
-        .into_iter()
-        .for_each(|reason| report::notice(format!("{} goes on from where it is, since {reason}", sequence.place())));
     Ok(())
 }
 
-/// A dump sets an adopted sequence to its maximum, after loading keys that the tag may not know of.
+/// The same in silence. Returns what keeps the generator higher.
+pub fn try_to_move(
+    sequence: &Sequence,
+    generator: &Generator,
+    past: i64,
+    cause: Cause,
+) -> Result<Option<&'static str>> {
+    let Some(tag) = generator.tag() else {
+        let is_there = past == position::of_snowflakes()?;
+        let has_moved = is_there || generators::pass(generator, past, SHORT_LEAD, &sequence.place(), None)?;
+        return Ok((!has_moved).then_some("snowflake IDs follow the clock"));
+    };
+    guards::supply_missing(sequence, tag, Some(past))?;
+    let reached = position::of_tag(generators::name(tag))?.map(|position| position.passed);
+    let is_lower = reached.is_some_and(|reached| past < reached);
+    let mut obstacle = None;
+    if is_lower || cause == Cause::Ddl && reached != Some(past) {
+        obstacle = restart(sequence, tag, past)?;
+        if obstacle.is_none() {
+            return Ok(None);
+        }
+    }
+    let has_moved = generators::advance_by_hand(tag, past, false)?;
+    Ok(obstacle.filter(|_| is_lower && !has_moved))
+}
+
+/// For a dump's `setval`. The counter that the dump has brought may have been skipped past what was issued since.
+pub fn restore(sequence: &Sequence, generator: &Generator, past: i64) -> Result<()> {
+    let Some(tag) = generator.tag() else {
+        let is_behind = position::of_snowflakes()? < past;
+        return is_behind
+            .then(|| generators::pass(generator, past, SHORT_LEAD, &sequence.place(), None))
+            .transpose()
+            .map(drop);
+    };
+    // A stale tag refuses anyway, until it is told of keys that this dump may lack.
+    if generators::standing()? == Some(Standing::Joined) || generators::is_stale_here(tag)? {
+        return Ok(());
+    }
+    if position::of_tag(generators::name(tag))?.is_none_or(|position| position.passed < past) {
+        guards::supply_missing(sequence, tag, Some(past))?;
+        generators::advance_by_hand(tag, past, false)?;
+    }
+    Ok(())
+}
+
+/// A dump of 0.2.0 sets an adopted sequence to its maximum, after loading keys that the tag may not know of.
 pub fn pass_stored_keys(sequence: &Sequence, generator: &Generator) -> Result<()> {
     let Some(tag) = generator.tag().filter(|_| generators::standing() == Ok(Some(Standing::Alone))) else {
         return Ok(());
@@ -51,22 +94,29 @@ pub fn pass_stored_keys(sequence: &Sequence, generator: &Generator) -> Result<()
         .map(drop)
 }
 
-/// Returns what keeps it from being done.
-fn lower(sequence: &Sequence, tag: &str, past: i64) -> Result<Option<&'static str>> {
-    if generators::standing()? != Some(Standing::Alone) {
+/// Why something else may have the tag's values. None if only the sequence has had any.
+pub fn other_users(sequence: &Sequence, tag: &str) -> Result<Option<&'static str>> {
+    if generators::standing()? != Some(Standing::Alone) || generators::is_stale_here(tag)? {
         return Ok(Some("other servers may hold its values"));
     }
     // Whoever calls `segment_next` takes no lock, and may keep its values anywhere.
-    if !Postgres.counter(tag)?.is_some_and(|row| row.is_for_sequence) {
+    if generators::is_for_sequence(tag)? == Some(false) {
         return Ok(Some("its tag was not made for it"));
     }
     let (columns, sequences) = inventory::of_tag(tag)?;
-    if columns.iter().any(|column| column.sequence() != Some(sequence.oid)) || sequences != [sequence.oid] {
-        return Ok(Some("its tag has other users"));
+    let is_shared = columns.iter().any(|column| column.sequence() != Some(sequence.oid)) || sequences != [sequence.oid];
+    Ok(is_shared.then_some("its tag has other users"))
+}
+
+/// Starts the tag afresh. Returns what keeps it from being done.
+fn restart(sequence: &Sequence, tag: &str, past: i64) -> Result<Option<&'static str>> {
+    if let Some(obstacle) = other_users(sequence, tag)? {
+        return Ok(Some(obstacle));
     }
+    let columns = inventory::of_sequence(sequence.oid)?;
     let may_roll_back = xact::has_written();
     let attempt = || {
-        let mut users = columns.iter().flat_map(|column| lock::family(column.relation)).chain(sequences);
+        let mut users = columns.iter().flat_map(|column| lock::family(column.relation)).chain([sequence.oid]);
         if !users.all(|relation| lock::try_take(relation, Mode::Writers)) {
             return Ok(Err("another transaction may hold one of its values"));
         }
@@ -75,12 +125,14 @@ fn lower(sequence: &Sequence, tag: &str, past: i64) -> Result<Option<&'static st
         if unreadable.is_some() || scopes::exist(generators::name(tag))? {
             return Ok(Err("not all the keys of its tag can be read"));
         }
-        let past = highest.map_or(past, |(key, _)| past.max(sequence.after(key))).max(0);
-        let is_needed = service::next_value(generators::name(tag))? > past.saturating_add(1);
-        if is_needed {
+        // So that a rollback finds the counter where the last call has left it.
+        let reached = service::give_back(generators::name(tag))?;
+        let stored = highest.map_or(0, |(key, _)| sequence.after(key));
+        let past = past.max(stored.min(reached)).max(0);
+        if past != reached {
             tags::restart(&Postgres, generators::name(tag), past, may_roll_back)?;
         }
-        Ok(Ok(is_needed))
+        Ok(Ok(past != reached))
     };
     Ok(xact::tentatively(attempt, |&outcome| may_roll_back && outcome == Ok(true))?.err())
 }

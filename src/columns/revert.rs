@@ -6,15 +6,17 @@
 use super::inventory::{self, Column, Tie};
 use super::sequences::{self, Sequence};
 use super::stored;
-use super::{adopt, defaults, generators, locking};
+use super::{adopt, defaults, generators, locking, position};
 use crate::caller::requests;
 use crate::logic::columns::label::Generator;
 use crate::logic::columns::shape::Source;
 use crate::logic::error::{Error, Result};
 use crate::logic::fleet::protocol::{Reply, Request};
+use crate::logic::fleet::record::Standing;
 use crate::logic::time::Millis;
+use crate::pg::lock::Mode;
 use crate::pg::text::literal;
-use crate::pg::{spi, utility};
+use crate::pg::{schema, spi, utility};
 
 /// `idgen_revert`. Returns the sequence that the column draws on now.
 pub fn column(relation: u32, name: &str) -> Result<u32> {
@@ -42,27 +44,27 @@ pub fn sequence(sequence: &Sequence, patience: Option<Millis>) -> Result<()> {
     sequence.check_owner()?;
     let columns = inventory::of_sequence(sequence.oid)?;
     let stored = stored::highest_readable(&columns)?;
-    locking::lock(&columns, &[sequence.oid], patience, &sequence.place())?;
+    locking::lock(&columns, locking::mode(&columns, None)?, &[sequence.oid], patience, &sequence.place())?;
     // Another session may have reverted it meanwhile.
-    let (sequence, columns) = (&sequence.reread()?, inventory::of_sequence(sequence.oid)?);
+    let sequence = &sequence.reread()?;
     let Some(generator) = adopt::generator_in_use(sequence)? else { return Ok(()) };
     let floor = sequences::label(sequence.oid).and_then(|label| label.floor);
     let own = Some(sequence.state()).filter(|&state| state.1 && !sequence.is_exhausted(state));
     let past = stored.max(floor.unwrap_or(0)).max(own.map_or(0, |(last_value, _)| last_value));
-    // A parent goes first, since it takes its partitions along.
-    for column in inventory::topmost(&columns).into_iter().filter(|column| column.is_partitioned) {
-        defaults::restore(column, sequence)?;
-    }
+    // Where nobody else has had a block, it goes on from its last value.
+    let is_alone = generator.tag().is_some_and(|tag| generators::is_stale_here(tag) == Ok(false))
+        && generators::standing()? == Some(Standing::Alone);
+    let exact = position::find(sequence.oid)?.filter(|&state| is_alone && sequence.passed(state) >= past);
+    defaults::settle(sequence, None)?;
     let direct = inventory::direct()?;
     for column in inventory::of_sequence(sequence.oid)? {
-        defaults::restore(&column, sequence)?;
         // 0.1.0 gave the sequence's owner the generator itself as its default.
         if column.tie == Tie::Owner && direct.iter().any(|other| other.is(&column) && other.is_bare()) {
             defaults::alter(&column, true, &format!("SET DEFAULT {}", defaults::call(sequence, &column.source)));
         }
     }
     sequence.set_label(None);
-    resume(sequence, &generator, past)
+    resume(sequence, exact.map_or_else(|| above(&generator, past), Ok)?)
 }
 
 /// For a column whose default is a generator itself. The others that share its tag get the same sequence.
@@ -85,19 +87,20 @@ pub fn direct(column: &Column, patience: Option<Millis>) -> Result<u32> {
     };
     let columns: Vec<_> = inventory::direct()?.iter().filter(shares).cloned().collect();
     let stored = stored::highest_readable(&columns)?;
-    locking::lock(&columns, &[], patience, &column.table)?;
+    locking::lock(&columns, Mode::Everyone, &[], patience, &column.table)?;
     let sql = "SELECT format('%s.%I', relnamespace::regnamespace, name), relowner::regrole::text
                FROM pg_class t, generate_series(0, 1000) n, concat(left(relname, 27), '_', left($2, 27), '_seq', nullif(n, 0)) name
                WHERE t.oid = $1::oid AND NOT EXISTS (SELECT FROM pg_class WHERE relname = name::name AND relnamespace = t.relnamespace)
                ORDER BY n LIMIT 1";
     let (name, owner): (String, String) =
         spi::read(sql, &[&column.relation, &column.name], |row| (row.get(), row.get()))?.remove(0);
-    // Whoever may insert could call the generator, so they may use its successor too.
-    spi::command(&format!(
+    // The owner may lack the right to create it. Whoever may insert could call the generator, so they may use its successor too.
+    let made = format!(
         "CREATE SEQUENCE {name}; ALTER SEQUENCE {name} OWNER TO {owner}; GRANT USAGE ON SEQUENCE {name} TO PUBLIC;
          ALTER SEQUENCE {name} OWNED BY {}.{}",
         column.table, column.quoted
-    ));
+    );
+    spi::command(schema::user(), &made);
     for column in inventory::topmost(&columns) {
         defaults::alter(
             column,
@@ -106,16 +109,20 @@ pub fn direct(column: &Column, patience: Option<Millis>) -> Result<u32> {
         );
     }
     let made = Sequence::find(spi::value("SELECT $1::regclass::oid::integer", &[&name])?)?.expect("just made");
-    resume(&made, generator, stored).map(|()| made.oid)
+    resume(&made, above(generator, stored)?).map(|()| made.oid)
 }
 
-fn resume(sequence: &Sequence, generator: &Generator, stored: i64) -> Result<()> {
-    let last = generators::highest_issued(generator)?.max(stored);
+fn above(generator: &Generator, stored: i64) -> Result<(i64, bool)> {
+    Ok((generators::highest_issued(generator)?.max(stored), true))
+}
+
+fn resume(sequence: &Sequence, (last, is_called): (i64, bool)) -> Result<()> {
     // Its columns may have been widened meanwhile.
     let room = generators::narrowest(&inventory::of_sequence(sequence.oid)?)?.map_or(last, |(room, _)| room);
     if room > sequence.options.max && sequence.options.limit() == i64::MAX {
-        spi::command(&format!("ALTER SEQUENCE {} AS bigint", sequence.qualified));
+        sequence.alter("AS bigint");
     }
     let options = sequence.reread()?.options;
-    sequence.replace(last.clamp(options.min, options.max))
+    sequence.replace((last.clamp(options.min, options.max), is_called));
+    Ok(())
 }

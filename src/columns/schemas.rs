@@ -3,10 +3,11 @@
 use super::batch::{self, Step};
 use super::inventory::{self, Column};
 use super::sequences::{self, Sequence};
-use super::{adopt, bridge, generators, revert};
+use super::{adopt, bridge, generators, revert, rights};
 use crate::logic::columns::label::{self, Generator, Kind, SchemaLabel};
 use crate::logic::error::{Error, Failure, Result};
 use crate::logic::fleet::protocol::to_json;
+use crate::logic::fleet::record::Standing;
 use crate::logic::time::Millis;
 use crate::pg::label::Object;
 use crate::pg::{self, report, schema, spi, xact};
@@ -59,7 +60,10 @@ impl Step for Task {
                 let sequence = find(oid)?;
                 let (generator, detail) = choose(&sequence, kind)?;
                 let outcome = match self {
-                    _ if sequences::label(oid).is_some() => "already adopted",
+                    Task::Try(..) if sequences::label(oid).is_some() => "already adopted",
+                    _ if sequences::label(oid).is_some() => {
+                        adopt::settle(&sequence, &generator, Some(PATIENCE)).map(|()| "already adopted")?
+                    }
                     Task::Try(..) => adopt::check(&sequence, &generator).map(|_| "would adopt")?,
                     _ => adopt::sequence(&sequence, &generator, Some(PATIENCE)).map(|()| "adopted")?,
                 };
@@ -114,15 +118,20 @@ pub fn revert(schema: &str) -> Result<Vec<Row>> {
 
 /// The generator for a sequence of an adopted schema, and why it is not of the schema's kind.
 pub fn choose(sequence: &Sequence, kind: Kind) -> Result<(Generator, Option<String>)> {
-    if let Some(generator) = adopt::generator_in_use(sequence)? {
+    if let Some(label) = sequences::label(sequence.oid) {
+        return Ok((label.generator, None));
+    }
+    if let Some(generator) = adopt::generator_in_use(sequence)?
+        && generator.tag().map_or(Ok(true), rights::may_join)?
+    {
         return Ok((generator, None));
     }
-    let segment = Generator::Segment(sequence.derived_tag.clone());
+    let segment = || own_tag(sequence).map(Generator::Segment);
     if kind == Kind::Segment {
-        return Ok((segment, None));
+        return Ok((segment()?, None));
     }
     if generators::check_increment(&Generator::Snowflake, sequence).is_err() {
-        return Ok((segment, Some("Its increment is too large for snowflake IDs.".into())));
+        return Ok((segment()?, Some("Its increment is too large for snowflake IDs.".into())));
     }
     let columns = inventory::of_sequence(sequence.oid)?;
     Ok(match generators::narrowest(inventory::topmost(&columns))? {
@@ -131,11 +140,29 @@ pub fn choose(sequence: &Sequence, kind: Kind) -> Result<(Generator, Option<Stri
                 "It is too narrow for snowflake IDs. To have them, run {} and then idgen_adopt().",
                 column.widening()
             );
-            (segment, Some(detail))
+            (segment()?, Some(detail))
         }
-        None if sequence.options.max < i64::MAX => (segment, Some("It is too narrow for snowflake IDs.".into())),
+        None if sequence.options.max < i64::MAX => (segment()?, Some("It is too narrow for snowflake IDs.".into())),
         _ => (Generator::Snowflake, None),
     })
+}
+
+/// The tag that is derived from its name, unless that is another's. In a fleet, no other will do, since
+/// a server on which the sequence already exists may have given it that one.
+fn own_tag(sequence: &Sequence) -> Result<String> {
+    let derived = &sequence.derived_tag;
+    if rights::may_join(derived)? {
+        return Ok(derived.clone());
+    } else if generators::standing()? != Some(Standing::Alone) {
+        return Err(Error::TagOfAnother { tag: derived.clone(), sequence: sequence.qualified.clone() });
+    }
+    for number in 2.. {
+        let tag = format!("{}#{number}", &derived[..derived.floor_char_boundary(240)]);
+        if rights::may_join(&tag)? {
+            return Ok(tag);
+        }
+    }
+    unreachable!("only so many tags are in use")
 }
 
 /// The kind of generator that the schema's new sequences get, if it is adopted.
@@ -157,15 +184,20 @@ fn find(name: &str) -> Result<u32> {
 
 /// The schema's sequences and those that its tables draw on, and the columns that draw on anything.
 fn contents(schema: u32) -> Result<(Vec<u32>, Vec<Column>)> {
-    let relations =
-        spi::read("SELECT oid::integer FROM pg_class WHERE relnamespace = $1::oid", &[&schema], spi::Row::get::<u32>)?;
-    let (mut inside, mut columns) =
-        (relations.into_iter().collect::<std::collections::HashSet<_>>(), inventory::all()?);
-    let drawn_on: Vec<_> =
-        columns.iter().filter(|column| inside.contains(&column.relation)).filter_map(Column::sequence).collect();
-    inside.extend(drawn_on);
-    columns.retain(|column| inside.contains(&column.sequence().unwrap_or(column.relation)));
-    Ok((sequences::all()?.into_iter().filter(|oid| inside.contains(oid)).collect(), columns))
+    // By their dependencies, since pg_class has no index by schema.
+    let sql = "SELECT objid::integer, relkind = 'S' FROM pg_depend, LATERAL (SELECT relkind FROM pg_class WHERE oid = objid OFFSET 0) c
+               WHERE (refclassid, refobjid, classid) = ('pg_namespace'::regclass, $1::oid, 'pg_class'::regclass) AND relkind IN ('S', 'r', 'p', 'f')";
+    let (mut sequences, mut tables) = (Vec::new(), Vec::new());
+    for (relation, is_sequence) in spi::read(sql, &[&schema], |row| (row.get(), row.get()))? {
+        if is_sequence { &mut sequences } else { &mut tables }.push(relation);
+    }
+    for &table in &tables {
+        sequences.extend(inventory::of_table(table)?.iter().filter_map(Column::sequence));
+    }
+    sequences.sort_unstable();
+    sequences.dedup();
+    let sequences = sequences::of_application(sequences)?;
+    Ok((sequences.clone(), inventory::among(&tables, sequences)?))
 }
 
 fn rows(tasks: &[Task], outcomes: Vec<Result<Done, Failure>>, columns: &[Column]) -> Vec<Row> {

@@ -2,13 +2,15 @@
 //!
 //! Invariant: a sequence with idgen's label is exhausted at every commit. So a call that is not
 //! redirected to its generator raises an error, and never gives a value that the generator may give too.
+//! Only a `setval` that goes past idgen opens it, and `bridge` closes it again before it next draws.
 
+use super::inventory;
 use crate::caller::visit;
 use crate::logic::columns::label::{self, SequenceLabel};
 use crate::logic::error::{Error, Result};
 use crate::logic::fleet::protocol::to_json;
 use crate::pg::label::Object;
-use crate::pg::sequence::Options;
+use crate::pg::sequence::{Options, Row};
 use crate::pg::{self, lock, schema, spi};
 
 pub struct Sequence {
@@ -19,22 +21,15 @@ pub struct Sequence {
     /// The tag that adopting its schema gives it.
     pub derived_tag: String,
     pub options: Options,
-    is_unlogged: bool,
 }
 
 impl Sequence {
     /// None if there is no such sequence.
     pub fn find(oid: u32) -> Result<Option<Sequence>> {
         let Some(options) = pg::sequence::options(oid) else { return Ok(None) };
-        let sql = "SELECT c.oid::regclass::text, relnamespace::integer, (SELECT nspname::text FROM pg_namespace WHERE oid = relnamespace),
-                          relname::text, relpersistence = 'u'
-                   FROM pg_class c WHERE c.oid = $1::oid";
-        let from_row = |row: &mut spi::Row| {
-            let (qualified, schema) = (row.get(), row.get());
-            let derived_tag = label::derive_tag(&row.get::<String>(), &row.get::<String>());
-            Sequence { oid, qualified, schema, derived_tag, options, is_unlogged: row.get() }
-        };
-        Ok(spi::read(sql, &[&oid], from_row)?.pop())
+        let Some((schema, schema_name, qualified)) = schema::place(oid) else { return Ok(None) };
+        let derived_tag = label::derive_tag(&schema_name, &pg::sequence::name(oid));
+        Ok(Some(Sequence { oid, qualified, schema, derived_tag, options }))
     }
 
     /// For after waiting for its lock.
@@ -64,17 +59,29 @@ impl Sequence {
         }
     }
 
-    pub fn is_readable(&self) -> bool {
-        !self.is_unlogged || !pg::recovery::in_progress()
+    /// For a state that a user has asked for.
+    pub fn check_start(&self, state: (i64, bool)) -> Result<()> {
+        if self.passed(state) >= 0 {
+            return Ok(());
+        }
+        let widening = inventory::of_sequence(self.oid)?.first().map(inventory::Column::widening);
+        let remedy = widening.map(|widening| format!("To make room for more keys, run {widening}"));
+        Err(Error::Unsuitable {
+            what: self.place(),
+            problem: "cannot go on below 1, where every generator starts",
+            remedy,
+        })
     }
 
-    /// Its `last_value` and `is_called`.
+    /// Widening a serial leaves its sequence's type behind, which then sets no limit.
+    pub fn has_wider_columns(&self) -> Result<bool> {
+        let is_wider = |column: &inventory::Column| column.room.is_some_and(|room| room > self.options.max);
+        Ok(self.options.limit() == i64::MAX && inventory::of_sequence(self.oid)?.iter().any(is_wider))
+    }
+
+    /// Its `last_value` and `is_called`, as they are stored.
     pub fn state(&self) -> (i64, bool) {
-        let mut state = (self.options.start, false);
-        spi::scan(self.oid, &format!("SELECT last_value, is_called FROM {}", self.qualified), |row| {
-            state = (row.get(), row.get())
-        });
-        state
+        pg::sequence::read(self.oid).map_or((self.options.start, false), |row| (row.last_value, row.is_called))
     }
 
     /// The highest value that may not come next.
@@ -91,18 +98,34 @@ impl Sequence {
         state == (self.options.max, true)
     }
 
-    pub fn exhaust(&self) -> Result<()> {
-        // A crash would start an unlogged one again.
-        if self.is_unlogged {
-            spi::command(&format!("ALTER SEQUENCE {} SET LOGGED", self.qualified));
-        }
-        self.replace(self.options.max)
+    /// Until a rollback. `state` is the position that it is to show.
+    pub fn exhaust(&self, state: (i64, bool)) {
+        self.replace((self.options.max, true));
+        self.exhaust_in_place(state);
+        pg::sequence::write_for_crash(self.oid, exhausted(&self.options, (0, true)));
     }
 
-    /// Makes `last_value` the last that it has issued, until a rollback.
-    pub fn replace(&self, last_value: i64) -> Result<()> {
+    /// No rollback undoes this.
+    pub fn exhaust_in_place(&self, state: (i64, bool)) {
+        let row = exhausted(&self.options, state);
+        if pg::sequence::read(self.oid) != Some(row) {
+            pg::sequence::write(self.oid, row);
+        }
+    }
+
+    /// Gives it this state, until a rollback.
+    pub fn replace(&self, (last_value, is_called): (i64, bool)) {
         lock::take(self.oid, lock::Mode::Writers);
-        pg::sequence::replace(self.oid, last_value)
+        pg::sequence::renew(self.oid);
+        pg::sequence::write(self.oid, Row { last_value, log_cnt: 0, is_called });
+    }
+
+    /// As its owner.
+    pub fn alter(&self, action: &str) {
+        spi::command(
+            schema::owner(self.oid).expect("it is locked"),
+            &format!("ALTER SEQUENCE {} {action}", self.qualified),
+        );
     }
 
     pub fn set_label(&self, label: Option<&SequenceLabel>) {
@@ -111,24 +134,33 @@ impl Sequence {
     }
 }
 
+/// A counter cannot tell `setval(s, 5, false)` from `setval(s, 4)`, so `log_cnt` keeps the value that was not called.
+fn exhausted(options: &Options, (last_value, is_called): (i64, bool)) -> Row {
+    Row { last_value: options.max, log_cnt: if is_called { 0 } else { last_value }, is_called: true }
+}
+
 /// None unless the sequence is adopted.
 pub fn label(sequence: u32) -> Option<SequenceLabel> {
     label::parse(&pg::label::get(Object::Relation(sequence))?).ok()
 }
 
 /// The adopted ones that draw on a tag.
-pub fn of_tag(tag: &str) -> Result<Vec<u32>> {
-    let sql = "SELECT objoid::integer FROM pg_seclabel
-               WHERE provider = 'idgen' AND classoid = 'pg_class'::regclass AND strpos(label, $1) > 0";
-    let mut found = if pg::label::any() { spi::read(sql, &[&to_json(&tag)], spi::Row::get)? } else { Vec::new() };
+pub fn of_tag(tag: &str) -> Vec<u32> {
+    let mut found = pg::label::relations_with(&to_json(&tag));
     found.retain(|&sequence| label(sequence).is_some_and(|label| label.generator.tag() == Some(tag)));
-    Ok(found)
+    found
 }
 
 /// Those of the application: the permanent ones that no extension has made.
 pub fn all() -> Result<Vec<u32>> {
-    let sql = "SELECT c.oid::integer FROM pg_class c WHERE relkind = 'S' AND relpersistence <> 't' AND relnamespace <> 'idgen'::regnamespace
+    of_application(spi::value("SELECT coalesce(array_agg(seqrelid::integer), '{}') FROM pg_sequence", &[])?)
+}
+
+/// The same among `relations`, in the order of their names.
+pub fn of_application(relations: Vec<u32>) -> Result<Vec<u32>> {
+    let sql = "SELECT c.oid::integer FROM unnest($1::oid[]) relation, LATERAL (SELECT * FROM pg_class WHERE oid = relation OFFSET 0) c
+               WHERE relkind = 'S' AND relpersistence <> 't' AND relnamespace <> 'idgen'::regnamespace
                  AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = ('pg_class'::regclass, c.oid, 'e') OFFSET 0)
                ORDER BY c.oid::regclass::text";
-    spi::read(sql, &[], spi::Row::get)
+    spi::read(sql, &[&relations], spi::Row::get)
 }

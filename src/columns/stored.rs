@@ -6,7 +6,7 @@ use crate::logic::codes::base62::POWERS;
 use crate::logic::codes::opaque::Cipher;
 use crate::logic::columns::shape::{Clusters, Coding, Digits};
 use crate::logic::error::{Error, Result};
-use crate::pg::{spi, text};
+use crate::pg::{schema, spi, text, xact};
 use std::rc::Rc;
 
 /// How to tell generated codes from hand-picked ones. Every key of an integer column counts.
@@ -18,7 +18,7 @@ pub enum Among {
     UpTo(i64),
 }
 
-/// The column has rows, and its keys do not give the numbers back.
+/// The column has rows whose keys do not give the numbers back, or is on a server that does not answer.
 pub struct Unreadable;
 
 /// A number, and the column that holds it.
@@ -26,6 +26,13 @@ type Key<'a> = (i64, &'a Column);
 
 /// None if no key counts.
 pub fn highest(column: &Column, among: Among) -> Result<Result<Option<i64>, Unreadable>> {
+    if schema::is_foreign(column.relation) {
+        return Ok(xact::try_savepoint(|| read_highest(column, among)).unwrap_or(Err(Unreadable)));
+    }
+    read_highest(column, among)
+}
+
+fn read_highest(column: &Column, among: Among) -> Result<Result<Option<i64>, Unreadable>> {
     let Column { relation, table, quoted, .. } = column;
     let mut highest = None;
     if column.room.is_some() && column.is_bare() {

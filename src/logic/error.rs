@@ -162,12 +162,16 @@ pub enum Error {
     OtherWriters(i64),
     #[error("cannot drop extension idgen because sequence {sequence} draws on it")]
     StillAdopted { sequence: String, schema: String },
-    #[error("nextval: reached maximum value of sequence \"{sequence}\" ({max})")]
-    SequenceExhausted { sequence: String, max: i64 },
-    #[error("setval: value {value} is out of bounds for sequence \"{sequence}\" ({min}..{max})")]
-    OutOfBounds { value: i64, sequence: String, min: i64, max: i64 },
-    #[error("currval of sequence \"{0}\" is not yet defined in this session")]
-    NotDrawn(String),
+    #[error("permission denied for tag \"{tag}\", which is that of sequence {sequence}")]
+    TagOfSequence { tag: String, sequence: String, right: &'static str },
+    #[error("permission denied to give sequence {sequence} the tag \"{tag}\", which is in other use")]
+    TagOfAnother { tag: String, sequence: String },
+    #[error("permission denied for {0}")]
+    Denied(String),
+    #[error("lastval() has gone past idgen, which has given this session a value")]
+    LastvalMissed,
+    #[error("lastval is not yet defined in this session")]
+    NoLastValue,
     #[error("cannot give column \"{0}\" a value other than DEFAULT: it was adopted as GENERATED ALWAYS")]
     GeneratedAlways(String),
     #[error("each node's copy of reference table {0} would get other IDs")]
@@ -309,15 +313,14 @@ impl Error {
             UnknownColumn { .. } => "42703",
             UnknownSchema(_) => "3F000",
             Unsuitable { .. } => "42809",
-            NotOwner(_) | MayNotLabel => "42501",
+            NotOwner(_) | MayNotLabel | TagOfSequence { .. } | TagOfAnother { .. } | Denied(_) => "42501",
             TooNarrow { .. } => "42804",
             TagTaken { .. } => "42710",
             TagInUse { .. } => "2BP01",
-            StartUnknown { .. } | KeyInUse { .. } | OtherWriters(_) | NotDrawn(_) => "55000",
-            KeyTooHigh { .. } | KeyAhead { .. } | OutOfBounds { .. } => "22003",
+            StartUnknown { .. } | KeyInUse { .. } | OtherWriters(_) | LastvalMissed | NoLastValue => "55000",
+            KeyTooHigh { .. } | KeyAhead { .. } => "22003",
             StillAdopted { .. } => "2BP01",
             Busy(_) => LOCK_NOT_AVAILABLE,
-            SequenceExhausted { .. } => "2200H",
             GeneratedAlways(_) => "428C9",
             ReferenceTable(_) => "0A000",
             NoHelper(_) => "53400",
@@ -391,6 +394,9 @@ impl Error {
             UnknownColumn { columns, .. } => format!("Names are compared exactly, without quotes. Its columns are: {columns}."),
             Unsuitable { remedy, .. } => return remedy.clone(),
             MayNotLabel => "That takes the database's owner, or EXECUTE on idgen_adopt.".into(),
+            TagOfSequence { sequence, right, .. } => format!("Its owner can run GRANT {right} ON SEQUENCE {sequence} TO the role."),
+            TagOfAnother { .. } => "Give the sequence another name, the same on every server.".into(),
+            LastvalMissed => "Call idgen.lastval() there.".into(),
             TooNarrow { widen, .. } => format!("This rewrites the tables as bigint, and keeps their views. Run {widen}"),
             TagTaken { .. } => "Pass a tag: another one, or this one to share it.".into(),
             TagInUse { .. } => "Change that default or drop its table first. idgen_revert() puts a sequence back.".into(),

@@ -102,6 +102,7 @@ extern "C-unwind" fn relation_changed(_: Datum, relation: Oid) {
     if unsafe { pg_sys::replorigin_session_origin } != 0 {
         REPLICATED.borrow_mut().push(relation.to_u32());
     }
+    super::identity::renew();
     ANY_RELATION.set(CatalogVersion(ANY_RELATION.get().0 + 1));
     if relation == Oid::INVALID || WATCHED.borrow().contains(&relation.to_u32()) {
         forget();

@@ -30,6 +30,34 @@ macro_rules! row_function {
 }
 pub(crate) use row_function;
 
+/// The same for a function in the place of one of PostgreSQL's. It gives None to have that one answer.
+macro_rules! stand_in {
+    ($($function:ident for $original:expr),+) => {$(
+        #[allow(unsafe_code)]
+        const _: () = {
+            #[unsafe(export_name = concat!("pg_finfo_", stringify!($function), "_wrapper"))]
+            extern "C" fn info() -> &'static pgrx::pg_sys::Pg_finfo_record {
+                &pgrx::pg_sys::Pg_finfo_record { api_version: 1 }
+            }
+
+            #[unsafe(export_name = concat!(stringify!($function), "_wrapper"))]
+            unsafe extern "C-unwind" fn entry(info: pgrx::pg_sys::FunctionCallInfo) -> pgrx::pg_sys::Datum {
+                // SAFETY: PostgreSQL passes a live call with the original's arguments, and this frame owns nothing.
+                unsafe {
+                    let call = $crate::pg::call::Call::new(info);
+                    let work = move || $function(call).unwrap_or_else(|error| $crate::pg::report::raise(error));
+                    match std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)) {
+                        Ok(Some(value)) => value,
+                        Ok(None) => $crate::pg::stand_ins::pass_on($original, info),
+                        Err(panic) => $crate::pg::call::rethrow(panic),
+                    }
+                }
+            }
+        };
+    )+};
+}
+pub(crate) use stand_in;
+
 /// pgrx's guard is never inlined, and costs as much as the cheapest functions, so only errors go through it.
 ///
 /// # Safety
@@ -50,6 +78,22 @@ impl Call {
     #[inline]
     pub unsafe fn new(info: pg_sys::FunctionCallInfo) -> Call {
         Call(info)
+    }
+
+    pub fn count(&self) -> usize {
+        // SAFETY: the call is live.
+        unsafe { (*self.0).nargs as usize }
+    }
+
+    /// Whether idgen has put this call in for an identity.
+    #[inline]
+    pub fn is_of_identity(&self) -> bool {
+        // SAFETY: the node's tag is checked before it is cast.
+        unsafe {
+            let expression = (*self.0).flinfo.as_ref().map_or(std::ptr::null_mut(), |site| site.fn_expr);
+            pgrx::is_a(expression, pg_sys::NodeTag::T_FuncExpr)
+                && (*expression.cast::<pg_sys::FuncExpr>()).funcformat == super::stand_ins::OF_IDENTITY
+        }
     }
 
     /// None if it is null or absent.

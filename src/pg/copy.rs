@@ -1,11 +1,12 @@
-//! Lets `COPY` insert rows in batches when a generator is a column's default.
+//! The planner's support function. It puts the stand-ins in, and lets `COPY` insert rows in batches
+//! when a generator is a column's default.
 //!
 //! A volatile default might read the table, so `COPY` then inserts row by row. It excepts
 //! `nextval` and identity columns. While `COPY` plans its defaults, a generator's call `f(a)`
 //! therefore becomes `COALESCE(idgen.call_in_copy(a, f), <an identity's next value>)`. The second
 //! arm never runs, but keeps the whole volatile for everyone but `COPY`.
 
-use super::schema;
+use super::{identity, planner, schema, stand_ins};
 use pgrx::PgBox;
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo, NodeTag, Oid};
 use std::ffi::{CStr, c_int};
@@ -21,16 +22,44 @@ pub fn rewrite(request: &pgrx::Internal) -> Datum {
             return Datum::null();
         }
         let request = &*request.cast::<pg_sys::SupportRequestSimplify>();
-        // Anywhere else the result could be shown, or sent to another server, and it has no SQL.
-        if !request.root.is_null() || CStr::from_ptr((*pg_sys::CurrentMemoryContext).name) != c"COPY" {
-            return Datum::null();
+        let mut call = *request.fcall;
+        if stand_ins::has_one(call.funcid) {
+            let is_only_shown = !request.root.is_null() && planner::is_only_shown();
+            let Some(stand_in) = stand_ins::find(&call).filter(|_| !is_only_shown) else { return Datum::null() };
+            call.funcid = stand_in;
         }
-        let call = &*request.fcall;
-        let Some(stand_in) = schema::function(c"call_in_copy", &[pg_sys::INTERNALOID]) else { return Datum::null() };
-        let can_stand_in =
-            is_called_directly(call.funcid) && schema::may_execute(call.funcid) && schema::may_execute(stand_in);
-        if can_stand_in { with_stand_in(call, stand_in).into() } else { Datum::null() }
+        // Anywhere else the result could be shown, or sent to another server, and it has no SQL.
+        if request.root.is_null() && CStr::from_ptr((*pg_sys::CurrentMemoryContext).name) == c"COPY" {
+            if call.funcformat == stand_ins::OF_IDENTITY {
+                identity::note_planned();
+            }
+            if let Some(batched) = for_batches(&call) {
+                return batched.into();
+            }
+        }
+        if call.funcid == (*request.fcall).funcid {
+            Datum::null()
+        } else {
+            pg_sys::copyObjectImpl((&raw const call).cast()).into()
+        }
     }
+}
+
+/// # Safety
+/// `call` must be of one of idgen's functions.
+unsafe fn for_batches(call: &pg_sys::FuncExpr) -> Option<*mut pg_sys::CoalesceExpr> {
+    let stand_in = schema::function(c"call_in_copy", &[pg_sys::INTERNALOID])?;
+    let can_stand_in = has_support(call.funcid)
+        && is_called_directly(call.funcid)
+        && schema::may_execute(call.funcid)
+        && schema::may_execute(stand_in);
+    // SAFETY: the functions with this support function draw a value, and take no more than their own arguments.
+    can_stand_in.then(|| unsafe { with_stand_in(call, stand_in) })
+}
+
+fn has_support(function: Oid) -> bool {
+    // SAFETY: a catalog lookup in a transaction.
+    unsafe { pg_sys::get_func_support(function) != Oid::INVALID }
 }
 
 /// False once the function has `SET` or `SECURITY DEFINER`. Its entry point is then a wrapper that

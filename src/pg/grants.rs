@@ -43,7 +43,7 @@ pub(super) unsafe fn grant_seat_too(statement: &pg_sys::GrantStmt) {
 /// # Safety
 /// The statement must be well formed.
 pub(super) unsafe fn update(statement: &pg_sys::GrantStmt, tell: impl Fn(String)) -> bool {
-    const RETIRED: [&str; 9] = [
+    const RETIRED: [&str; 10] = [
         "entry",
         "to_unix",
         "from_unix",
@@ -53,6 +53,7 @@ pub(super) unsafe fn update(statement: &pg_sys::GrantStmt, tell: impl Fn(String)
         "generated_columns",
         "stored_number",
         "snowflake_reach",
+        "list_columns",
     ];
     let is_on_functions =
         matches!(statement.objtype, pg_sys::ObjectType::OBJECT_FUNCTION | pg_sys::ObjectType::OBJECT_ROUTINE);
@@ -73,7 +74,9 @@ pub(super) unsafe fn update(statement: &pg_sys::GrantStmt, tell: impl Fn(String)
                     return false;
                 }
                 [.., last]
-                    if last == "opaque_create" && PgList::<pg_sys::Node>::from_pg((*function).objargs).len() == 3 =>
+                    if last == "opaque_create"
+                        && PgList::<pg_sys::Node>::from_pg((*function).objargs).len() == 3
+                        && pg_sys::LookupFuncWithArgs(statement.objtype, function, true) == pg_sys::InvalidOid =>
                 {
                     ((*function).objargs, (*function).objfuncargs) = (std::ptr::null_mut(), std::ptr::null_mut());
                     (*function).args_unspecified = true;

@@ -3,8 +3,8 @@
 use super::local::Local;
 use super::{cache, report, text};
 use crate::logic::error::Result;
-use pgrx::pg_guard;
 use pgrx::pg_sys::{self, LOCKMODE, Oid};
+use pgrx::{FromDatum, pg_guard};
 use std::cell::Cell;
 use std::ffi::{CStr, CString, c_char};
 
@@ -62,32 +62,64 @@ pub fn set(object: Object, label: Option<&str>) {
 
 /// Whether anything in this database has one. The first changes `cache::version`.
 pub fn any() -> bool {
-    // SAFETY: scans a catalog in a transaction, with a key for its text column.
+    let mut has_any = false;
+    scan(|_, _| {
+        has_any = true;
+        false
+    });
+    has_any
+}
+
+/// The relations whose labels contain `part`.
+pub fn relations_with(part: &str) -> Vec<u32> {
+    let (part, mut found) = (text::encode(part), Vec::new());
+    scan(|object, label| {
+        if let Object::Relation(relation) = object
+            && memchr::memmem::find(label, &part).is_some()
+        {
+            found.push(relation);
+        }
+        true
+    });
+    found
+}
+
+/// Shows `visit` each of idgen's labels for as long as it returns true.
+fn scan(mut visit: impl FnMut(Object, &[u8]) -> bool) {
+    // SAFETY: scans a catalog of five columns in a transaction. None is ever null, and the last two are text.
     unsafe {
-        let mut key = pg_sys::ScanKeyData::default();
-        let (column, provider) = (pg_sys::Anum_pg_seclabel_provider as i16, pg_sys::cstring_to_text(PROVIDER.as_ptr()));
-        pg_sys::ScanKeyInit(
-            &mut key,
-            column,
-            pg_sys::BTEqualStrategyNumber as u16,
-            pg_sys::F_TEXTEQ.into(),
-            provider.into(),
-        );
         let catalog = pg_sys::table_open(pg_sys::SecLabelRelationId, pg_sys::AccessShareLock as LOCKMODE);
-        let scan = pg_sys::systable_beginscan(catalog, Oid::INVALID, false, std::ptr::null_mut(), 1, &mut key);
-        let has_any = !pg_sys::systable_getnext(scan).is_null();
+        let scan =
+            pg_sys::systable_beginscan(catalog, Oid::INVALID, false, std::ptr::null_mut(), 0, std::ptr::null_mut());
+        while let Some(tuple) = std::ptr::NonNull::new(pg_sys::systable_getnext(scan)) {
+            let (mut values, mut nulls) = ([pg_sys::Datum::null(); 5], [false; 5]);
+            pg_sys::heap_deform_tuple(tuple.as_ptr(), (*catalog).rd_att, values.as_mut_ptr(), nulls.as_mut_ptr());
+            let [object, class, _, provider, label] = values;
+            let bytes = |text: pg_sys::Datum| <&[u8]>::from_datum(text, false).unwrap_or_default();
+            let object = match Oid::from(class.value() as u32) {
+                pg_sys::RelationRelationId => Object::Relation(object.value() as u32),
+                _ => Object::Schema(object.value() as u32),
+            };
+            if bytes(provider) == PROVIDER.to_bytes() && !visit(object, bytes(label)) {
+                break;
+            }
+        }
         pg_sys::systable_endscan(scan);
         pg_sys::table_close(catalog, pg_sys::AccessShareLock as LOCKMODE);
-        has_any
     }
 }
 
 /// For DROP EXTENSION, since restoring a label needs idgen's library. Dropping invalidates every
 /// plan, so no `announce` is needed.
 pub fn remove_all() {
-    if any() {
-        super::spi::command("DELETE FROM pg_catalog.pg_seclabel WHERE provider OPERATOR(pg_catalog.=) 'idgen'");
-    }
+    let mut all = Vec::new();
+    scan(|object, _| {
+        all.push(object);
+        true
+    });
+    // SAFETY: takes a C string and null, in a transaction.
+    all.into_iter()
+        .for_each(|object| unsafe { pg_sys::SetSecurityLabel(&address(object), PROVIDER.as_ptr(), std::ptr::null()) });
 }
 
 /// PostgreSQL invalidates nothing for a label.

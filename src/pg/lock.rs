@@ -23,6 +23,24 @@ pub fn try_take(relation: u32, mode: Mode) -> bool {
     unsafe { pg_sys::ConditionalLockRelationOid(relation.into(), mode as LOCKMODE) }
 }
 
+/// Whether this transaction has that lock, or a stronger one.
+pub fn is_held(relation: u32, mode: Mode) -> bool {
+    // SAFETY: looks into this backend's own table of locks.
+    unsafe {
+        let tag = pg_sys::LOCKTAG {
+            locktag_field1: pg_sys::MyDatabaseId.to_u32(),
+            locktag_field2: relation,
+            locktag_type: pg_sys::LockTagType::LOCKTAG_RELATION as u8,
+            locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
+            ..Default::default()
+        };
+        #[cfg(any(feature = "pg15", feature = "pg16"))]
+        return [mode, Mode::Everyone].into_iter().any(|mode| pg_sys::LockHeldByMe(&tag, mode as LOCKMODE));
+        #[cfg(not(any(feature = "pg15", feature = "pg16")))]
+        pg_sys::LockHeldByMe(&tag, mode as LOCKMODE, true)
+    }
+}
+
 /// Raises an error if one is not free within `limit`.
 pub fn take_within(relations: &[(u32, Mode)], limit: Millis) {
     // SAFETY: the level is closed again below, or by the abort.

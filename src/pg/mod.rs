@@ -3,6 +3,7 @@
 //! pgrx turns an error in any `pg_sys` call into a panic, so destructors run as it passes.
 #![allow(unsafe_code)]
 
+mod always;
 mod author;
 pub mod bgworker;
 pub mod cache;
@@ -14,20 +15,24 @@ pub mod database;
 pub mod expr;
 mod grants;
 pub mod guc;
+mod identity;
 pub mod inplace;
 pub mod label;
 pub mod libpq;
 pub mod local;
 pub mod lock;
+mod missed;
 pub mod origin;
-pub mod planner;
+mod planner;
 pub mod process;
 pub mod recovery;
 pub mod report;
+mod scan;
 pub mod schema;
 pub mod sequence;
 pub mod shmem;
 pub mod spi;
+pub mod stand_ins;
 pub mod text;
 pub mod utility;
 pub mod wal;

@@ -25,6 +25,12 @@ pub fn is_read_only() -> bool {
     unsafe { pg_sys::XactReadOnly }
 }
 
+/// Whether this is a place where `nextval` would work.
+pub fn may_write() -> bool {
+    // SAFETY: reads the transaction's state.
+    !is_read_only() && !unsafe { pg_sys::IsInParallelMode() }
+}
+
 /// Refuses as `nextval` does. Every transaction on a standby is read-only.
 #[inline(always)]
 pub fn require_writable(what: &CStr) {

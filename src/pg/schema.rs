@@ -37,11 +37,12 @@ pub fn sequence_value(name: &CStr) -> Result<Option<i64>> {
     as_owner(|| unsafe { pgrx::direct_function_call(pg_sys::pg_sequence_last_value, &[Some(sequence.into())]) })
 }
 
-pub fn may_read_tags() -> bool {
+/// Whether the user may read one of idgen's tables or views.
+pub fn may_read(name: &CStr) -> bool {
     // SAFETY: a catalog lookup, in a transaction.
-    segments().is_ok_and(|segments| unsafe {
+    relation(IDGEN, name).is_some_and(|relation| unsafe {
         let select = pg_sys::ACL_SELECT as pg_sys::AclMode;
-        pg_sys::pg_class_aclcheck(segments, pg_sys::GetUserId(), select) == pg_sys::AclResult::ACLCHECK_OK
+        pg_sys::pg_class_aclcheck(relation, pg_sys::GetUserId(), select) == pg_sys::AclResult::ACLCHECK_OK
     })
 }
 
@@ -89,15 +90,67 @@ pub fn owner(relation: u32) -> Option<u32> {
     }
 }
 
+/// A relation's schema, that one's name, and its own name qualified and quoted. None once it is dropped.
+pub fn place(relation: u32) -> Option<(u32, String, String)> {
+    // SAFETY: catalog lookups in a transaction, which give C strings or null.
+    unsafe {
+        let name = pg_sys::get_rel_name(relation.into()).as_ref()?;
+        let schema = pg_sys::get_rel_namespace(relation.into());
+        let schema_name = pg_sys::get_namespace_name(schema).as_ref()?;
+        // It is compared with what idgen's own queries print.
+        let is_quoting = std::ptr::replace(&raw mut pg_sys::quote_all_identifiers, false);
+        let qualified = pg_sys::quote_qualified_identifier(schema_name, name);
+        pg_sys::quote_all_identifiers = is_quoting;
+        let decode = |name| super::text::decode(CStr::from_ptr(name).to_bytes());
+        Some((schema.to_u32(), decode(schema_name), decode(&*qualified)))
+    }
+}
+
+pub fn is_foreign(table: u32) -> bool {
+    // SAFETY: a catalog lookup in a transaction.
+    unsafe { pg_sys::get_rel_relkind(table.into()) as u8 == pg_sys::RELKIND_FOREIGN_TABLE }
+}
+
+/// The table that a partition is directly attached to.
+pub fn parent(relation: u32) -> Option<u32> {
+    unsafe extern "C-unwind" {
+        fn get_partition_parent(partition: Oid, even_if_detached: bool) -> Oid;
+    }
+    // SAFETY: catalog lookups in a transaction. The second is only for a partition.
+    unsafe {
+        pg_sys::get_rel_relispartition(relation.into())
+            .then(|| pg_sys::ffi::pg_guard_ffi_boundary(|| get_partition_parent(relation.into(), true)).to_u32())
+    }
+}
+
+/// At any depth.
+pub(super) fn is_partition_of(relation: u32, table: u32) -> bool {
+    std::iter::successors(parent(relation), |&above| parent(above)).any(|above| above == table)
+}
+
+/// Whether the user may give a value to any of the table's columns.
+pub fn may_write(table: u32) -> bool {
+    let rights = (pg_sys::ACL_INSERT | pg_sys::ACL_UPDATE) as pg_sys::AclMode;
+    // SAFETY: catalog lookups in a transaction.
+    unsafe {
+        pg_sys::pg_class_aclcheck(table.into(), user().into(), rights) == pg_sys::AclResult::ACLCHECK_OK
+            || pg_sys::pg_attribute_aclcheck_all(table.into(), user().into(), rights, pg_sys::AclMaskHow::ACLMASK_ANY)
+                == pg_sys::AclResult::ACLCHECK_OK
+    }
+}
+
 /// Whether the user has the rights of the relation's owner.
 pub fn is_owner(relation: u32) -> bool {
-    // SAFETY: a catalog lookup in a transaction.
-    owner(relation).is_some_and(|owner| unsafe { pg_sys::has_privs_of_role(user().into(), owner.into()) })
+    owner(relation).is_some_and(has_rights_of)
 }
 
 pub fn is_database_owner() -> bool {
+    has_rights_of(pg_sys::ROLE_PG_DATABASE_OWNER)
+}
+
+pub fn has_rights_of(role: u32) -> bool {
     // SAFETY: a catalog lookup in a transaction.
-    unsafe { pg_sys::has_privs_of_role(user().into(), pg_sys::ROLE_PG_DATABASE_OWNER.into()) }
+    unsafe { pg_sys::has_privs_of_role(user().into(), role.into()) }
 }
 
 /// Runs `action` as SECURITY DEFINER would, so that callers need no rights on the catalog.

@@ -1,10 +1,19 @@
 //! PostgreSQL's own sequences.
 
-use super::{cache, schema, text};
-use crate::logic::error::Result;
+use super::{cache, text};
 use pgrx::direct_function_call;
-use pgrx::pg_sys::{self, Datum, FunctionCallInfo, Oid};
-use std::ffi::{CStr, c_int};
+use pgrx::pg_sys::{self, ForkNumber, LOCKMODE, Oid};
+use std::ffi::{CStr, c_char, c_int};
+
+/// `FormData_pg_sequence_data`, the one row of a sequence.
+#[repr(C)]
+#[derive(Clone, Copy, PartialEq)]
+pub struct Row {
+    pub last_value: i64,
+    /// PostgreSQL makes no use of it in a sequence that is exhausted.
+    pub log_cnt: i64,
+    pub is_called: bool,
+}
 
 /// `FormData_pg_sequence`, which pgrx does not bind.
 #[repr(C)]
@@ -37,11 +46,12 @@ impl Options {
 }
 
 /// What a function needs one of.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Right {
     Nextval,
     Currval,
     Setval,
+    Select,
 }
 
 /// None if it is no sequence. It is then watched for changes.
@@ -64,54 +74,129 @@ pub fn name(sequence: u32) -> String {
         .unwrap_or_default()
 }
 
-/// Raises PostgreSQL's own error.
-pub fn require(sequence: u32, right: Right) {
+pub fn has(sequence: u32, right: Right) -> bool {
     let any_of = match right {
         Right::Nextval => pg_sys::ACL_USAGE | pg_sys::ACL_UPDATE,
         Right::Currval => pg_sys::ACL_USAGE | pg_sys::ACL_SELECT,
         Right::Setval => pg_sys::ACL_UPDATE,
+        Right::Select => pg_sys::ACL_SELECT,
     };
     // SAFETY: catalog lookups in a transaction.
     unsafe {
-        let result = pg_sys::pg_class_aclcheck(sequence.into(), pg_sys::GetUserId(), any_of as pg_sys::AclMode);
-        if result != pg_sys::AclResult::ACLCHECK_OK {
-            pg_sys::aclcheck_error(result, pg_sys::ObjectType::OBJECT_SEQUENCE, pg_sys::get_rel_name(sequence.into()));
-        }
+        pg_sys::pg_class_aclcheck(sequence.into(), pg_sys::GetUserId(), any_of as pg_sys::AclMode)
+            == pg_sys::AclResult::ACLCHECK_OK
     }
 }
 
+/// The table that a serial's sequence belongs to.
+pub fn table(sequence: u32) -> Option<u32> {
+    let (mut table, mut column) = (Oid::INVALID, 0);
+    let kind = pg_sys::DependencyType::DEPENDENCY_AUTO as c_char;
+    // SAFETY: a catalog lookup in a transaction.
+    unsafe { pg_sys::sequenceIsOwned(sequence.into(), kind, &mut table, &mut column) }.then(|| table.to_u32())
+}
+
+/// Needs no right.
 pub fn nextval(sequence: u32) -> i64 {
     unsafe extern "C-unwind" {
         fn nextval_internal(sequence: Oid, needs_right: bool) -> i64;
     }
     // SAFETY: it fails unless the relation is a sequence.
-    unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| nextval_internal(sequence.into(), true)) }
-}
-
-pub fn currval(sequence: u32) -> i64 {
-    call(pg_sys::currval_oid, &[Some(Oid::from(sequence).into())])
+    unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| nextval_internal(sequence.into(), false)) }
 }
 
 pub fn lastval() -> i64 {
-    call(pg_sys::lastval, &[])
+    // SAFETY: the function takes nothing, and gives a bigint.
+    unsafe { direct_function_call(pg_sys::lastval, &[]) }.expect("it is never null")
 }
 
-pub fn setval(sequence: u32, value: i64, is_called: bool) -> i64 {
-    call(pg_sys::setval3_oid, &[Some(Oid::from(sequence).into()), Some(value.into()), Some(is_called.into())])
+/// As it is stored. None if it is no sequence, or an unlogged one on a standby. No lock is kept.
+pub fn read(sequence: u32) -> Option<Row> {
+    let lock = pg_sys::AccessShareLock as LOCKMODE;
+    // SAFETY: the page is a sequence's, and is read under its lock.
+    unsafe {
+        let relation = pg_sys::try_relation_open(sequence.into(), lock).as_mut()?;
+        let is_there = (*relation.rd_rel).relkind as u8 == pg_sys::RELKIND_SEQUENCE
+            && !(is_unlogged(relation) && super::recovery::in_progress());
+        let row = is_there.then(|| {
+            let buffer = pg_sys::ReadBuffer(relation, 0);
+            pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_SHARE as c_int);
+            let row = row_in(pg_sys::BufferGetPage(buffer)).read();
+            pg_sys::UnlockReleaseBuffer(buffer);
+            row
+        });
+        pg_sys::relation_close(relation, lock);
+        row
+    }
 }
 
-/// Unlike `setval`, this rolls back, and has every session drop the values that it has cached. The
-/// caller must own the sequence, and have excluded its users.
-pub fn replace(sequence: u32, last_value: i64) -> Result<()> {
+/// In place, as `setval` writes, but `currval` stays as it is. The caller must hold a lock on the sequence.
+pub fn write(sequence: u32, row: Row) {
+    // SAFETY: the page is a sequence's, and is changed under its lock.
+    unsafe {
+        let relation = pgrx::PgRelation::open(sequence.into());
+        // So that the commit flushes it.
+        pg_sys::GetTopTransactionId();
+        let buffer = pg_sys::ReadBuffer(relation.as_ptr(), 0);
+        pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_EXCLUSIVE as c_int);
+        let record = pg_sys::GenericXLogStart(relation.as_ptr());
+        set(pg_sys::GenericXLogRegisterBuffer(record, buffer, pg_sys::GENERIC_XLOG_FULL_IMAGE as c_int), row);
+        pg_sys::GenericXLogFinish(record);
+        pg_sys::UnlockReleaseBuffer(buffer);
+    }
+}
+
+/// The same for what an unlogged sequence starts from after a crash.
+pub fn write_for_crash(sequence: u32, row: Row) {
+    // SAFETY: the caller holds a lock. The page is changed, logged and flushed as PostgreSQL does when it makes it.
+    unsafe {
+        let relation = pgrx::PgRelation::open(sequence.into());
+        if is_unlogged(&relation) {
+            let (fork, mode) = (ForkNumber::INIT_FORKNUM, pg_sys::ReadBufferMode::RBM_NORMAL);
+            let buffer = pg_sys::ReadBufferExtended(relation.as_ptr(), fork, 0, mode, std::ptr::null_mut());
+            pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_EXCLUSIVE as c_int);
+            pg_sys::CritSectionCount += 1;
+            set(pg_sys::BufferGetPage(buffer), row);
+            pg_sys::MarkBufferDirty(buffer);
+            pg_sys::log_newpage_buffer(buffer, true);
+            pg_sys::CritSectionCount -= 1;
+            pg_sys::FlushOneBuffer(buffer);
+            pg_sys::UnlockReleaseBuffer(buffer);
+        }
+    }
+}
+
+/// Gives the sequence a new file, so that what is written next rolls back, and every session drops
+/// the values that it has cached. The caller must have excluded its users.
+pub fn renew(sequence: u32) {
     unsafe extern "C-unwind" {
         fn ResetSequence(sequence: Oid);
     }
     // SAFETY: it fails unless the relation is a sequence.
     unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| ResetSequence(sequence.into())) };
-    schema::as_owner(|| _ = setval(sequence, last_value, true))
 }
 
-fn call(function: unsafe fn(FunctionCallInfo) -> Datum, arguments: &[Option<Datum>]) -> i64 {
-    // SAFETY: each caller passes the arguments of its function, which gives a bigint.
-    unsafe { direct_function_call(function, arguments) }.expect("it is never null")
+fn is_unlogged(relation: &pg_sys::RelationData) -> bool {
+    // SAFETY: an open relation has its row.
+    unsafe { (*relation.rd_rel).relpersistence as u8 == pg_sys::RELPERSISTENCE_UNLOGGED }
+}
+
+/// # Safety
+/// The page must be a sequence's.
+unsafe fn row_in(page: pg_sys::Page) -> *mut Row {
+    // SAFETY: as required.
+    unsafe {
+        let header: pg_sys::HeapTupleHeader = pg_sys::PageGetItem(page, pg_sys::PageGetItemId(page, 1)).cast();
+        header.byte_add((*header).t_hoff.into()).cast()
+    }
+}
+
+/// # Safety
+/// As for `row_in`. It writes field by field, since the tuple lacks the struct's padding.
+unsafe fn set(page: pg_sys::Page, Row { last_value, log_cnt, is_called }: Row) {
+    // SAFETY: as required.
+    unsafe {
+        let row = row_in(page);
+        ((*row).last_value, (*row).log_cnt, (*row).is_called) = (last_value, log_cnt, is_called);
+    }
 }

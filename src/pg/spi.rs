@@ -58,15 +58,16 @@ pub fn value<T: Column>(sql: &'static str, parameters: &[&dyn Parameter]) -> Res
     Ok(read(sql, parameters, Row::get)?.pop().expect("the query gives one row"))
 }
 
-/// Runs DDL as the user, and under the user's `search_path`, which event triggers may rely on.
-pub fn command(sql: &str) {
+/// Runs DDL on a user's object as `owner`, restricted as maintenance is, so that no code of theirs
+/// gains the caller's rights. The text means the same whatever the session has set.
+pub fn command(owner: u32, sql: &str) {
     let sql = CString::new(text::encode(sql)).expect("SQL holds no NUL");
     // SAFETY: this follows the SPI protocol. After an error, the abort closes SPI.
-    unsafe {
-        pg_sys::SPI_connect();
+    schema::as_user(owner, pg_sys::SECURITY_RESTRICTED_OPERATION, || unsafe {
+        let level = connect();
         assert!(pg_sys::SPI_execute(sql.as_ptr(), false, 0) > 0);
-        pg_sys::SPI_finish();
-    }
+        finish(level);
+    })
 }
 
 /// Shows `each` every row of a query over a user's relation. It runs as that one's owner, as
@@ -232,11 +233,24 @@ fn run<T>(sql: &'static str, parameters: &[&dyn Parameter], read_only: bool, map
 /// # Safety
 /// `finish` must follow, unless an error does.
 unsafe fn connect() -> c_int {
+    unsafe extern "C" {
+        static jit_enabled: bool;
+    }
     // SAFETY: as required.
     unsafe {
         pg_sys::PreventCommandIfParallelMode(c"a lookup in idgen's catalog".as_ptr());
         let level = pg_sys::NewGUCNestLevel();
         guc::set_until_restored(c"search_path", c"pg_catalog, pg_temp");
+        // With a large catalog, compiling a query would take a hundred times as long as running it.
+        let unwanted = [
+            (jit_enabled, c"jit", c"off"),
+            (pg_sys::quote_all_identifiers, c"quote_all_identifiers", c"off"),
+            (!pg_sys::standard_conforming_strings, c"standard_conforming_strings", c"on"),
+            (pg_sys::extra_float_digits < 1, c"extra_float_digits", c"1"),
+        ];
+        for (_, name, value) in unwanted.into_iter().filter(|&(differs, ..)| differs) {
+            guc::set_until_restored(name, value);
+        }
         pg_sys::SPI_connect();
         level
     }

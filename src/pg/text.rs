@@ -97,18 +97,6 @@ pub fn literal(text: &str) -> String {
     decode(unsafe { std::ffi::CStr::from_ptr(pg_sys::quote_literal_cstr(text.as_ptr())) }.to_bytes())
 }
 
-/// The literal as it stands in what `pg_get_expr` prints, under this session's settings.
-pub fn printed_literal(text: &str) -> String {
-    let text = std::ffi::CString::new(encode(text)).expect("text holds no NUL");
-    // SAFETY: a constant of no known type holds a C string, and is printed with no cast.
-    let printed = unsafe {
-        let constant =
-            pg_sys::makeConst(pg_sys::UNKNOWNOID, -1, pg_sys::InvalidOid, -2, text.as_ptr().into(), false, false);
-        std::ffi::CStr::from_ptr(pg_sys::deparse_expression(constant.cast(), std::ptr::null_mut(), false, false))
-    };
-    decode(printed.to_bytes())
-}
-
 /// A result in the database's encoding. pgrx's own strings are always UTF-8.
 pub struct Text(pub String);
 

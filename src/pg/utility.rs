@@ -3,7 +3,7 @@
 //! The hooks' own frames own nothing, so an error in the statement may jump over them.
 
 use super::local::Local;
-use super::{cache, grants, planner, report, schema, sequence, text, xact};
+use super::{cache, grants, identity, report, schema, sequence, stand_ins, xact};
 use crate::logic::error::Result;
 use pgrx::pg_sys::{self, AlterTableType, NodeTag, ObjectAccessType, Oid};
 use pgrx::{PgList, PgXactCallbackEvent, pg_guard};
@@ -16,8 +16,8 @@ const ATTR_DEFAULT_RELATION: Oid = Oid::from_u32(2604);
 /// What a statement is about to do.
 pub enum Intent {
     AlterSequence(u32),
-    /// To use the syntax for identities on a column of a table.
-    AlterIdentity(u32, String),
+    /// To change one of a table's identities, or which partitions share them.
+    AlterIdentities(u32),
     /// To grant or revoke on functions with this name.
     Grant(String),
     DiscardSequences,
@@ -27,9 +27,6 @@ pub enum Intent {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Change {
-    /// A table that has become a partition, or has ceased to be one. Told from PostgreSQL 17.
-    Attached,
-    Detached,
     Created,
     ColumnAdded,
     Altered,
@@ -41,14 +38,16 @@ pub enum Change {
 
 #[derive(Clone, Copy)]
 pub struct Hooks {
-    /// Returns a relation to count as altered.
-    pub before: fn(Intent) -> Result<Option<u32>>,
+    /// Returns the relations to count as altered.
+    pub before: fn(Intent) -> Result<Vec<u32>>,
     /// For each permanent relation, with the first of its changes in their order.
     pub after: fn(u32, Change) -> Result<()>,
     /// For a statement that may have given a permanent column a default, or taken one away.
     pub changed: fn(),
     /// After a statement that makes or alters a subscription, and whether it turns one on or off.
     pub subscribed: fn(bool) -> Result<()>,
+    /// After such a statement, and one that creates Citus.
+    pub reach_changed: fn() -> Result<()>,
     /// Just before the commit of a transaction that drops idgen.
     pub extension_dropped: fn(),
 }
@@ -122,8 +121,13 @@ unsafe extern "C-unwind" fn process_utility(
     // SAFETY: the statement's tag is checked before it is cast.
     unsafe {
         let statement = (*plan).utilityStmt;
+        let is_part = context == pg_sys::ProcessUtilityContext::PROCESS_UTILITY_SUBCOMMAND;
+        // ALTER TABLE changes an identity by such a part, and takes care of what it touches.
+        if is_part && !IS_MUTED.get() && (*statement).type_ == T_AlterSeqStmt {
+            before(statement);
+        }
         let is_watched = match (*statement).type_ {
-            _ if IS_MUTED.get() || context == pg_sys::ProcessUtilityContext::PROCESS_UTILITY_SUBCOMMAND => false,
+            _ if IS_MUTED.get() || is_part => false,
             T_TruncateStmt => (*statement.cast::<pg_sys::TruncateStmt>()).restart_seqs,
             T_CreateStmt | T_CreateForeignTableStmt | T_CreateSchemaStmt | T_CreateSeqStmt => true,
             T_AlterTableStmt | T_AlterSeqStmt | T_GrantStmt | T_DiscardStmt | T_DropStmt => true,
@@ -145,9 +149,10 @@ unsafe extern "C-unwind" fn process_utility(
             _ => None,
         };
         let is_change = matches!((*statement).type_, T_AlterTableStmt | T_AlterDomainStmt | T_SecLabelStmt);
-        let plan = planner::redirect_arguments(plan);
+        let is_citus = (*statement).type_ == T_CreateExtensionStmt
+            && CStr::from_ptr((*statement.cast::<pg_sys::CreateExtensionStmt>()).extname) == c"citus";
         let next = installed().next_utility.unwrap_or(standard_ProcessUtility);
-        next(plan, text, is_read_only, context, parameters, environment, receiver, completion);
+        run(statement, || next(plan, text, is_read_only, context, parameters, environment, receiver, completion));
         if is_watched && TOUCHED.borrow().len() > outer_count {
             after(outer_count);
         }
@@ -157,8 +162,42 @@ unsafe extern "C-unwind" fn process_utility(
         if let Some(is_enabling) = subscribing {
             subscribed(is_enabling);
         }
-        if context != pg_sys::ProcessUtilityContext::PROCESS_UTILITY_SUBCOMMAND && !IS_MUTED.get() {
+        if subscribing.is_some() || is_citus {
+            reach_changed();
+        }
+        if !is_part && !IS_MUTED.get() {
             TOUCHED.borrow_mut().truncate(outer_count);
+        }
+    }
+}
+
+/// Sees to it that whatever the statement evaluates draws through the stand-ins. It owns nothing.
+///
+/// # Safety
+/// The statement must be well formed.
+unsafe fn run(statement: *mut pg_sys::Node, next: impl FnOnce()) {
+    use NodeTag::*;
+    // SAFETY: the statement's tag is checked before it is cast.
+    unsafe {
+        match (*statement).type_ {
+            // These may come in a failed transaction, where no catalog can be read.
+            T_TransactionStmt => next(),
+            T_GrantStmt
+            | T_DropOwnedStmt
+            | T_ReassignOwnedStmt
+            | T_CreateFunctionStmt
+            | T_AlterFunctionStmt
+            | T_RenameStmt
+            | T_AlterOwnerStmt
+            | T_AlterObjectSchemaStmt => stand_ins::suspended(next),
+            T_CopyStmt if (*statement.cast::<pg_sys::CopyStmt>()).is_from && stand_ins::arm() => {
+                identity::around_copy(statement.cast(), next)
+            }
+            T_AlterTableStmt | T_CallStmt | T_ExecuteStmt | T_ExplainStmt | T_CreateTableAsStmt | T_CreateStmt => {
+                stand_ins::arm();
+                next();
+            }
+            _ => next(),
         }
     }
 }
@@ -168,7 +207,7 @@ unsafe extern "C-unwind" fn process_utility(
 unsafe extern "C-unwind" fn before(statement: *mut pg_sys::Node) -> bool {
     let tell = |intent| {
         let altered = report::or_raise(muted(|| (installed().hooks.before)(intent)));
-        TOUCHED.borrow_mut().extend(altered.map(|relation| (relation, Change::Altered)));
+        TOUCHED.borrow_mut().extend(altered.into_iter().map(|relation| (relation, Change::Altered)));
     };
     // SAFETY: each node's tag is checked before it is cast, and a name is looked up with no lock.
     unsafe {
@@ -178,24 +217,28 @@ unsafe extern "C-unwind" fn before(statement: *mut pg_sys::Node) -> bool {
         };
         match (*statement).type_ {
             NodeTag::T_AlterSeqStmt => {
-                tell(Intent::AlterSequence(find((*statement.cast::<pg_sys::AlterSeqStmt>()).sequence)))
+                let statement = &*statement.cast::<pg_sys::AlterSeqStmt>();
+                let options = PgList::<pg_sys::DefElem>::from_pg(statement.options);
+                if options.iter_ptr().any(|option| CStr::from_ptr((*option).defname) != c"owned_by") {
+                    tell(Intent::AlterSequence(find(statement.sequence)));
+                }
             }
             NodeTag::T_AlterTableStmt => {
                 let statement = &*statement.cast::<pg_sys::AlterTableStmt>();
                 for command in PgList::<pg_sys::AlterTableCmd>::from_pg(statement.cmds).iter_ptr() {
-                    let touch_partition = |change| {
-                        let partition = find((*(*command).def.cast::<pg_sys::PartitionCmd>()).name);
-                        TOUCHED.borrow_mut().push((partition, change));
-                    };
                     match (*command).subtype {
                         AlterTableType::AT_SetIdentity | AlterTableType::AT_DropIdentity => {
-                            let column = text::decode(CStr::from_ptr((*command).name).to_bytes());
-                            tell(Intent::AlterIdentity(find(statement.relation), column));
+                            tell(Intent::AlterIdentities(find(statement.relation)))
                         }
-                        _ if !super::IS_17_OR_LATER => {}
-                        AlterTableType::AT_AttachPartition => touch_partition(Change::Attached),
-                        AlterTableType::AT_DetachPartition | AlterTableType::AT_DetachPartitionFinalize => {
-                            touch_partition(Change::Detached)
+                        AlterTableType::AT_AttachPartition | AlterTableType::AT_DetachPartition
+                            if super::IS_17_OR_LATER =>
+                        {
+                            let partition = &*(*command).def.cast::<pg_sys::PartitionCmd>();
+                            // That one runs in several transactions.
+                            if !partition.concurrent {
+                                tell(Intent::AlterIdentities(find(statement.relation)));
+                                tell(Intent::AlterIdentities(find(partition.name)));
+                            }
                         }
                         _ => {}
                     }
@@ -234,7 +277,12 @@ extern "C-unwind" fn after(outer_count: usize) {
     touched.dedup_by_key(|&mut (relation, _)| relation);
     // SAFETY: the statement has ended, and its transaction has not.
     unsafe { pg_sys::CommandCounterIncrement() };
-    for (relation, change) in touched {
+    let is_touched = |relation| touched.binary_search_by_key(&relation, |&(relation, _)| relation).is_ok();
+    for &(relation, change) in &touched {
+        // What a table has passed on to its partitions is looked at once.
+        if change != Change::Restarted && schema::parent(relation).is_some_and(is_touched) {
+            continue;
+        }
         // SAFETY: catalog lookups in a transaction. The second is only for a relation that exists.
         let is_permanent = unsafe {
             matches!(pg_sys::get_rel_relkind(relation.into()) as u8, b'r' | b'p' | b'f' | b'S')
@@ -257,6 +305,13 @@ extern "C-unwind" fn subscribed(is_enabling: bool) {
     // SAFETY: the statement has ended, and its transaction has not.
     unsafe { pg_sys::CommandCounterIncrement() };
     report::or_raise(muted(|| (installed().hooks.subscribed)(is_enabling)));
+}
+
+#[pg_guard]
+extern "C-unwind" fn reach_changed() {
+    // SAFETY: the statement has ended, and its transaction has not.
+    unsafe { pg_sys::CommandCounterIncrement() };
+    report::or_raise(muted(installed().hooks.reach_changed));
 }
 
 unsafe extern "C-unwind" fn before_commit(event: pg_sys::XactEvent::Type, _argument: *mut c_void) {
@@ -299,6 +354,12 @@ unsafe extern "C-unwind" fn object_accessed(
             changed();
         }
     }
+    #[pg_guard]
+    extern "C-unwind" fn lastval_missed() {
+        if super::planner::explained_text().is_none() {
+            (stand_ins::hooks().check_lastval)();
+        }
+    }
     if let Some(next) = installed().next_access {
         // SAFETY: passes the call on.
         unsafe { next(access, class, object, part, argument) };
@@ -306,6 +367,14 @@ unsafe extern "C-unwind" fn object_accessed(
     let change = match (access, class) {
         (ObjectAccessType::OAT_DROP, pg_sys::ExtensionRelationId) => return extension_dropped(object),
         (ObjectAccessType::OAT_DROP, pg_sys::RelationRelationId) => return relation_dropped(object),
+        (ObjectAccessType::OAT_FUNCTION_EXECUTE, _) if object == Oid::from(pg_sys::F_LASTVAL) => {
+            return lastval_missed();
+        }
+        // Logical replication plans nothing. It looks its tables up again whenever the caches have been reset.
+        (ObjectAccessType::OAT_NAMESPACE_SEARCH, _) if xact::is_applying_replication() => {
+            stand_ins::arm();
+            return;
+        }
         _ if IS_MUTED.get() => return,
         (ObjectAccessType::OAT_POST_CREATE, pg_sys::RelationRelationId) if part == 0 => Change::Created,
         (ObjectAccessType::OAT_POST_CREATE, pg_sys::RelationRelationId) => Change::ColumnAdded,

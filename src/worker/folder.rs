@@ -28,6 +28,14 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     folder.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
 }
 
+/// Reads a file that no crash brings back afterwards.
+pub fn take(name: &str) -> io::Result<Option<Vec<u8>>> {
+    let Some(content) = read(name)? else { return Ok(None) };
+    fs::remove_file(path(name))?;
+    File::open(path(""))?.sync_all()?;
+    Ok(Some(content))
+}
+
 pub fn erase() -> io::Result<()> {
     if path("").exists() { fs::remove_dir_all(path("")) } else { Ok(()) }
 }

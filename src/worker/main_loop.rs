@@ -1,12 +1,12 @@
 //! The worker's main loop.
 
 use super::agent::Agent;
-use super::folder;
 use super::mark::MarkWriter;
 use super::past::Past;
 use super::relay::Relay;
 pub use super::sweep::Errands;
 use super::sweep::Sweep;
+use super::{folder, unused};
 use crate::logic::time::{Millis, Monotonic};
 use crate::pg::recovery::{self, AtStart};
 use crate::pg::{bgworker, clock, process};
@@ -71,6 +71,7 @@ fn run() {
     }
     worker.writer.iter_mut().for_each(MarkWriter::close);
     worker.past.stop();
+    unused::save(shared);
 }
 
 impl Worker {

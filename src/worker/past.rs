@@ -1,6 +1,6 @@
 //! Works out the server's history when it becomes a primary, and keeps it on disk. See `logic::fleet::history`.
 
-use super::folder;
+use super::{folder, unused};
 use crate::logic::draw::mark;
 use crate::logic::fleet::history::{Evidence, History, PULSE, RESTRAINT, RIPE, Startup};
 use crate::logic::fleet::protocol::to_json;
@@ -81,6 +81,10 @@ impl Past {
         }
         history.is_followed =
             wal::may_have_standbys() || history.is_followed && clock::monotonic() < self.followed_at + RIPE;
+        // Before an event is saved, or the next start would not know that the file is another history's.
+        if published.is_none() {
+            unused::load(self.shared, history.event == before);
+        }
         if !self.save(history) {
             return published;
         }

@@ -70,6 +70,13 @@ pub fn parse<L: serde::de::DeserializeOwned>(text: &str) -> Result<L> {
     serde_json::from_str(text).map_err(|error| Error::malformed("idgen label", text, error.to_string()))
 }
 
+/// The `last_value` and `is_called` of a sequence whose next value follows `passed`. Each call takes
+/// `step` values, and `uncalled` is the one that it was last restarted with.
+pub fn shown(passed: i64, step: i64, min: i64, uncalled: Option<i64>) -> (i64, bool) {
+    let (last, next) = (passed.saturating_sub(step - 1), passed.saturating_add(1));
+    if uncalled == Some(next) && next > passed || last < min.max(1) { (next.max(min), false) } else { (last, true) }
+}
+
 /// It depends on names alone, and on none that a sequence gets later, so every shard derives the same.
 pub fn derive_tag(schema: &str, sequence: &str) -> String {
     let base = sequence.strip_suffix("_id_seq").filter(|base| !base.is_empty()).unwrap_or(sequence);

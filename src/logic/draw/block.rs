@@ -67,6 +67,11 @@ impl Steps {
         Some(Steps { step: max_step.min(Steps::default().step), max_step })
     }
 
+    /// The usual ones, for a sequence that takes this many values at a time.
+    pub fn for_increment(increment: i64) -> Steps {
+        Steps { max_step: Steps::default().max_step.max(increment), ..Steps::default() }
+    }
+
     /// Where the narrowest key ends that these steps fit, and that has room above `value`.
     pub fn narrowest_room(self, value: i64) -> i64 {
         let fits =

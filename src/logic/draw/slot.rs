@@ -8,6 +8,7 @@ use super::window::{Taken, Window};
 use crate::logic::fleet::protocol::{Grant, Request};
 use crate::logic::name::{self, Name};
 use crate::logic::time::{Lsn, Millis, Monotonic};
+use serde::{Deserialize, Serialize};
 
 /// A slot is not evicted this soon after a caller waited on it, or the caller might never be served.
 const AWAITED_FOR: Millis = 500;
@@ -17,13 +18,13 @@ pub const RETRY: Millis = 250;
 const ATTEMPTS: u8 = 3;
 
 /// One incarnation of a tag.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SlotKey {
     pub source: Source,
     pub tag: Name,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Source {
     /// A counter in a database of this server. Recreating it, its table or the database changes this.
     Counter { database: u32, table: u32, incarnation: i64 },
@@ -86,6 +87,8 @@ pub struct Slot {
     waits: u64,
     /// The next block, and the WAL position that must be durable before it is served.
     spare: Option<(Block, Lsn)>,
+    /// What was left of its blocks at a clean stop. It is not served, but given back to its counter.
+    unused: Block,
     granted_at: Monotonic,
     awaited_until: Monotonic,
     /// Where eviction last saw the window.
@@ -108,6 +111,7 @@ impl Slot {
             grants: 0,
             waits: 0,
             spare: None,
+            unused: Block::default(),
             granted_at: never,
             awaited_until: never,
             last_seen: 0,
@@ -142,6 +146,36 @@ impl<'a> Buffer<'a> {
         let Slot { highest, step, grants, waits, spare, .. } = *self.slot;
         let values_left = self.window.remaining().size() + spare.map_or(0, |(block, _)| block.size());
         Statistics { highest, values_left, step, grants, waits }
+    }
+
+    /// Its next value is above this, and none that it has served is. None until it has had a block.
+    pub fn passed(&self) -> Option<i64> {
+        let blocks = [Some(self.window.remaining()), self.slot.spare.map(|(block, _)| block)];
+        let next = blocks.into_iter().flatten().find(|block| block.size() > 0);
+        Some(next.map_or(self.slot.highest, |block| block.after)).filter(|_| self.slot.highest > 0)
+    }
+
+    pub fn unused(&self) -> Block {
+        self.slot.unused
+    }
+
+    /// Returns what it held before.
+    pub fn set_unused(&mut self, unused: Block) -> Block {
+        std::mem::replace(&mut self.slot.unused, unused)
+    }
+
+    /// Gives up every cached value, and returns the highest of them that lie in a row. Nobody has
+    /// taken those or will, so the slot may be granted them again.
+    pub fn surrender(&mut self) -> Block {
+        let rest = self.window.install(self.slot.ticket, Block::default());
+        let unused = self.slot.spare.take().map_or(rest, |(spare, _)| rest.followed_by(spare));
+        if unused.size() == 0 {
+            return self.set_unused(Block::default());
+        }
+        if unused.last == self.slot.highest {
+            self.slot.highest = unused.after;
+        }
+        unused
     }
 
     pub fn draw(&mut self, pick: Pick, durable: Lsn, now: Monotonic) -> Draw {

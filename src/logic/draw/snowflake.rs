@@ -97,7 +97,12 @@ impl<W: Word> Generator<W> {
 
     /// The time of the last ID.
     pub fn reached(&self, layout: Layout) -> UnixTime {
-        layout.unpack(self.last.get() & !CLOSED).time
+        layout.unpack(self.last()).time
+    }
+
+    /// No ID so far exceeds it, and every later one does. It is 0 before the first `open`.
+    pub fn last(&self) -> u64 {
+        self.last.get() & !CLOSED
     }
 
     /// Stops issuing, and returns a time that no ID of the old grant will ever exceed.

@@ -1,6 +1,6 @@
 //! A row of `idgen.counters`, and the decisions that move it.
 //!
-//! Invariant: no value above a settled row's `value` was ever granted, and no grant or advance takes
+//! Invariant: no value above a settled row's `value` was ever issued or is held, and no grant or advance takes
 //! it past `ceiling`. A stored row may still owe a skip for history that the database has lost.
 
 use super::record::{Record, Skips, Standing};
@@ -100,6 +100,14 @@ impl CounterRow {
             (self.paid, self.spent) = (total, 0);
         }
         self
+    }
+
+    /// Steps back over values that were granted last, and that nobody has taken or will. In a fleet, they stay a gap.
+    pub fn take_back(&mut self, unused: Block, record: &Record) {
+        if record.standing == Standing::Alone && self.is_live(record) && unused.size() > 0 && unused.last == self.value
+        {
+            self.value = unused.above(self.cut).after;
+        }
     }
 
     /// Offers a ceiling that is well above `past`.

@@ -135,6 +135,7 @@ pub enum Reply {
         steps: Steps,
         max_id: i64,
         stale: bool,
+        is_for_sequence: bool,
     },
     Count(i64),
     Key(OpaqueKey),

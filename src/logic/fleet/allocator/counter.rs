@@ -258,9 +258,13 @@ impl<'a, S: Store> Counter<'a, S> {
         Ok(self.row.ceiling - self.row.value)
     }
 
-    /// Takes effect with `save`, as do `revive` and `edit`.
+    /// Takes effect with `save`, as do `take_back`, `revive` and `edit`.
     pub fn raise(&mut self, past: i64) {
         self.row.value = self.row.value.max(past);
+    }
+
+    pub fn take_back(&mut self, unused: Block) {
+        self.row.take_back(unused, &self.record);
     }
 
     pub fn revive(&mut self) {

@@ -73,7 +73,8 @@ pub fn execute(store: &impl Store, request: &Request, asker: Asker) -> Result<Re
         Request::Grant(ref asked) => grant(store, asked, asker),
         Request::Describe { tag } => {
             let counter = Counter::lock(store, tag)?;
-            Ok(Reply::Tag { steps: counter.steps(), max_id: counter.highest(), stale: !counter.is_live() })
+            let (stale, is_for_sequence) = (!counter.is_live(), counter.row().is_for_sequence);
+            Ok(Reply::Tag { steps: counter.steps(), max_id: counter.highest(), stale, is_for_sequence })
         }
         Request::Create { tag, start, steps, if_not_exists, is_for_sequence } => {
             match tags::create(store, tag, start, steps, is_for_sequence, asker)? {

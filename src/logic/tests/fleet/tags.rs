@@ -41,7 +41,7 @@ fn a_tag_and_its_scopes_begin_at_its_start() {
     assert_eq!([next(&bench, "u"), next(&bench, "u\x1fa"), next(&bench, "u\x1fa")], [500, 500, 501]);
     assert_eq!(
         bench.own(Request::Describe { tag: clip("u") }),
-        Ok(Reply::Tag { steps: STEPS, max_id: 509, stale: false })
+        Ok(Reply::Tag { steps: STEPS, max_id: 509, stale: false, is_for_sequence: false })
     );
     assert_eq!(bench.own(create("u", 1)), Err(Error::DuplicateTag("u".into())));
     let again = Request::Create { tag: clip("u"), start: 1, steps: STEPS, if_not_exists: true, is_for_sequence: false };
