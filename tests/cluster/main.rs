@@ -25,6 +25,7 @@ mod moves;
 mod neighbours;
 mod outages;
 mod own_node;
+mod programs;
 mod promotions;
 mod regress;
 mod release;

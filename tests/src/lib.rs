@@ -6,6 +6,7 @@ pub mod copies;
 pub mod ledger;
 pub mod letters;
 pub mod operator;
+pub mod programs;
 pub mod proxy;
 pub mod sandbox;
 pub mod server;

@@ -1,0 +1,25 @@
+//! Where an adopted sequence differs by design, and how programs stay clear of that.
+//!
+//! | exception | reason | avoided by |
+//! |---|---|---|
+//! | Stored keys | A `setval` or `RESTART` below a key in the sequence's columns counts on above the keys, and adoption starts above them, so that no key repeats. | `Condition::AboveStoredKeys` |
+//! | Only upward | A sequence that cycles, counts down or goes below 1 cannot be unique across servers, so it is refused. | No statement has `CYCLE`, a negative `INCREMENT` or a `MINVALUE` below 1. |
+//! | Bookkeeping | `log_cnt` and the gaps of `CACHE` come from how PostgreSQL stores a sequence. | No statement reads `log_cnt` or has `CACHE`. |
+
+/// It is asked of the plain database each time that its step comes up, so it holds for a shrunk program too.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Condition {
+    /// A boolean expression over the functions of `exceptions.sql`. It is false while the other session has a
+    /// transaction open, whose keys nobody can read.
+    AboveStoredKeys(String),
+}
+
+pub const FUNCTIONS: &str = include_str!("exceptions.sql");
+
+/// For adoption, and for the `setval` calls of a dump.
+pub fn no_sequence_is_behind() -> Condition {
+    Condition::AboveStoredKeys("NOT EXISTS (SELECT FROM judge.behind())".into())
+}
+
+/// A query for the statements that bring that about.
+pub const CATCH_UP: &str = "SELECT format('SELECT setval(%L, %s)', sequence, key) FROM judge.behind()";
