@@ -40,7 +40,7 @@ impl HandDriven {
     /// An SQL expression for the reply, as `json`. To the allocator, every earlier reply was lost.
     pub fn call(&self, request: &Value) -> String {
         let letter = self.letter(request);
-        format!("convert_from(idgen.serve({PROTOCOL}, '{letter}'), 'UTF8')::json")
+        format!("convert_from(idgen.serve({PROTOCOL}, convert_to('{letter}', 'UTF8')), 'UTF8')::json")
     }
 
     fn send(&self, allocator: &Server, request: &Value) -> Value {

@@ -5,6 +5,7 @@
 //! | Stored keys | A `setval` or `RESTART` below a key in the sequence's columns counts on above the keys, and adoption starts above them, so that no key repeats. | `Condition::AboveStoredKeys` |
 //! | Only upward | A sequence that cycles, counts down or goes below 1 cannot be unique across servers, so it is refused. | No statement has `CYCLE`, a negative `INCREMENT` or a `MINVALUE` below 1. |
 //! | Bookkeeping | `log_cnt` and the gaps of `CACHE` come from how PostgreSQL stores a sequence. | No statement reads `log_cnt` or has `CACHE`. |
+//! | Crashes | A crash abandons a whole block, where PostgreSQL loses at most 32 values. | Every restart is clean. |
 
 /// It is asked of the plain database each time that its step comes up, so it holds for a shrunk program too.
 #[derive(Clone, Debug, PartialEq)]

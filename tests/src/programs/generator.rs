@@ -147,11 +147,6 @@ impl Generator<'_, '_> {
             Some((text, condition)) => (text, Some(Condition::AboveStoredKeys(condition.into()))),
             None => (text.as_str(), None),
         };
-        let action = match text.split_once('\n') {
-            Some((statement, rows)) => Action::CopyIn { statement: statement.into(), rows: rows.into() },
-            None if text.starts_with("COPY") => Action::CopyOut(text.into()),
-            None => Action::Sql(text.into()),
-        };
-        self.take(action, condition)
+        self.take(Action::statement(text), condition)
     }
 }

@@ -7,10 +7,13 @@ mod database;
 mod exceptions;
 mod generator;
 mod grammar;
+mod script;
 mod shrink;
 mod statements;
 mod step;
 mod trial;
+
+pub use script::compare_script;
 
 use std::ops::Range;
 use trial::{Servers, Trial};

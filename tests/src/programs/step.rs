@@ -47,6 +47,18 @@ pub const GRANTS: &str =
 pub const EXTENSION: &str = "CREATE SCHEMA ext; CREATE EXTENSION idgen SCHEMA ext";
 
 impl Action {
+    /// The rows of a `COPY FROM STDIN` follow it on lines of their own.
+    pub fn statement(text: &str) -> Action {
+        match text.split_once('\n') {
+            Some((statement, rows)) if statement.contains("FROM STDIN") => Action::CopyIn {
+                statement: statement.into(),
+                rows: rows.lines().map(|row| format!("{}\n", row.trim_start())).collect(),
+            },
+            _ if text.contains("TO STDOUT") => Action::CopyOut(text.into()),
+            _ => Action::Sql(text.into()),
+        }
+    }
+
     /// It ends both sessions, or needs their locks gone.
     pub fn needs_quiet(&self) -> bool {
         matches!(self, Action::Restart | Action::Dump | Action::RestoreWithoutIdgen | Action::Restore)

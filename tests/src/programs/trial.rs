@@ -58,6 +58,8 @@ pub struct Trial<'a> {
     pub steps: Vec<Step>,
     /// How many of them ended in an error.
     pub errors: usize,
+    /// What the last of them gave on the plain database.
+    pub outcome: String,
 }
 
 impl<'a> Trial<'a> {
@@ -65,7 +67,16 @@ impl<'a> Trial<'a> {
         let [plain, adopted] = [&servers.plain, &servers.adopted].map(|server| Database::create(server, "a", "blank"));
         servers.adopted.connect_to("a").sql(step::EXTENSION);
         let transactions = [Transaction::None; 2];
-        Trial { servers, plain, adopted, transactions, is_adopting: false, steps: Vec::new(), errors: 0 }
+        Trial {
+            servers,
+            plain,
+            adopted,
+            transactions,
+            is_adopting: false,
+            steps: Vec::new(),
+            errors: 0,
+            outcome: String::new(),
+        }
     }
 
     pub fn take(&mut self, mut step: Step) -> Result<(), Difference> {
@@ -85,6 +96,7 @@ impl<'a> Trial<'a> {
         self.is_adopting &= self.transactions != [Transaction::None; 2];
         self.errors += usize::from(plain.contains("ERROR"));
         self.steps.push(step);
+        self.outcome.clone_from(&plain);
         if plain == adopted { Ok(()) } else { Err(Difference { plain, adopted }) }
     }
 
