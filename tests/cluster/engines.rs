@@ -106,7 +106,7 @@ fn a_citus_cluster_left_on_local_refuses() {
     assert_eq!(nodes[0].sql(COUNTS), "2000|2000|2000");
 }
 
-fn citus_fleet() -> Option<[Server; 3]> {
+pub fn citus_fleet() -> Option<[Server; 3]> {
     let nodes = citus()?;
     distribute(&nodes);
     nodes.iter().for_each(|node| node.reload(&[&format!("idgen.allocator = '{}'", conninfo(nodes[0].port))]));
