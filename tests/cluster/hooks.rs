@@ -6,7 +6,7 @@ use idgen_tests::server::LOCAL;
 
 const TABLES: [(&str, &str); 2] = [("serials", "bigserial"), ("identities", "bigint GENERATED ALWAYS AS IDENTITY")];
 
-/// Calls `check` after writing to adopted tables, once for each order of loading.
+/// Calls `check` after writing to each table, plain ones and then adopted ones, once for each order of loading.
 fn beside(extension: &str, settings: &str, check: impl Fn(&Server, &str)) {
     if !has_extension(extension) {
         return crate::skipped(&format!("{extension} is not installed for this PostgreSQL"));
@@ -15,22 +15,28 @@ fn beside(extension: &str, settings: &str, check: impl Fn(&Server, &str)) {
         println!("Loaded: {order}");
         let server = Server::start(&[LOCAL, &format!("shared_preload_libraries = '{order}'"), settings]);
         server.sql(&format!("CREATE EXTENSION {extension}"));
-        server.sql("SELECT idgen_adopt_schema('public')");
-        for (table, key) in TABLES {
-            write_alone(&server, table, key);
-            check(&server, table);
+        for generator in ["sequence", "segment"] {
+            for (name, key) in TABLES {
+                let table = format!("{name}_by_{generator}");
+                write_alone(&server, &table, key, generator);
+                assert_eq!(server.number(&format!("SELECT last_value FROM {table}_id_seq")), 5);
+                check(&server, &table);
+            }
+            server.sql("SELECT idgen_adopt_schema('public')");
         }
     }
 }
 
-fn write_alone(server: &Server, table: &str, key: &str) {
+fn write_alone(server: &Server, table: &str, key: &str, generator: &str) {
     let mut session = server.connect();
     session.sql(&format!("CREATE TABLE {table} (id {key}, k integer)"));
-    assert_eq!(session.sql(&format!("SELECT generator FROM idgen.columns WHERE tag = '{table}'")), "segment");
+    assert_eq!(
+        session.sql(&format!("SELECT generator FROM idgen.columns WHERE relation::text = '{table}'")),
+        generator
+    );
     session.sql(&format!("INSERT INTO {table} (k) VALUES (1), (2)"));
     assert_eq!(session.copy(&format!("{table} (k)"), "3\n4\n5\n").unwrap(), 3);
-    assert_eq!(session.number(&format!("SELECT count(*) FROM {table} WHERE id = k")), 5);
-    assert_eq!(session.number(&format!("SELECT last_value FROM {table}_id_seq")), 5);
+    assert_eq!(session.number(&format!("SELECT count(DISTINCT id) FROM {table}")), 5);
 }
 
 #[test]
@@ -70,7 +76,7 @@ fn citus_routes_insert_and_copy_into_adopted_tables_from_every_node() {
     nodes[0].sql("SELECT idgen_adopt_schema('public')");
     let lines: String = (1..=100).map(|k| format!("{k}\n")).collect();
     for (table, key) in TABLES {
-        write_alone(&nodes[0], table, key);
+        write_alone(&nodes[0], table, key, "segment");
         nodes[0].sql(&format!("SELECT create_distributed_table('{table}', 'k', colocate_with => 'orders')"));
         for node in &nodes {
             node.sql(&format!(

@@ -322,6 +322,7 @@ fn a_members_role_hands_over_a_new_scope_only_below_the_limit() {
     assert_eq!(allocator.number("SELECT segment_next('t', 'ruined')"), 1);
 }
 
+/// From PostgreSQL 16 it logs the values of parameters.
 #[test]
 fn auto_explain_does_not_log_a_generated_secret() {
     // It has no control file, and comes with this one.
