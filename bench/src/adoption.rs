@@ -1,6 +1,6 @@
 //! What the hooks cost other queries, and how adoption grows with a schema.
 
-use crate::{SETTINGS, header, median, pgbench, ratio, seconds};
+use crate::{SETTINGS, header, in_turns, median, pgbench, ratio, seconds};
 use idgen_tests::server::LOCAL;
 use idgen_tests::{Server, sandbox};
 
@@ -17,10 +17,8 @@ pub fn run(unadopted: &Server) {
     servers
         .iter()
         .for_each(|(_, server)| drop(sandbox::run(server.client("pgbench").args(["--initialize", "--quiet"]))));
-    let mut rates = servers.map(|_| Vec::new());
-    for turn in (0..ROUNDS).flat_map(|round| (round..round + servers.len()).map(|turn| turn % servers.len())) {
-        rates[turn].push(pgbench::rate(servers[turn].1, "--select-only --client=2 --jobs=2 --time=1", None));
-    }
+    let select = |server: &mut &Server| pgbench::rate(server, "--select-only --client=2 --jobs=2 --time=1", None);
+    let rates = in_turns(&mut servers.map(|(_, server)| server), ROUNDS, select);
     header(&["pgbench -S", "transactions a second", "ratio"]);
     for ((name, _), own) in servers.iter().zip(&rates) {
         println!("| {name} | {:.0} | {:.3} |", median(own), ratio(own, &rates[0]));

@@ -1,6 +1,7 @@
 //! `make bench`: prints Markdown tables. `ARGS` may name some of the parts. Every comparison is
 //! made within one run, with the contenders taking turns.
 
+mod adopted;
 mod adoption;
 mod calls;
 mod chart;
@@ -11,6 +12,7 @@ mod functions;
 mod inserts;
 mod interfaces;
 mod latency;
+mod migrations;
 mod outages;
 mod pgbench;
 mod sharding;
@@ -24,12 +26,15 @@ const SETTINGS: &str = "fsync = on\nshared_buffers = 256MB\nmax_wal_size = 4GB\n
 
 fn main() {
     type Part = fn(&Server);
-    let parts: [(&str, Part); 12] = [
+    let parts: [(&str, Part); 15] = [
         ("calls", calls::run),
         ("interfaces", interfaces::run),
         ("first", latency::first),
         ("quiet", latency::quiet),
         ("adoption", adoption::run),
+        ("writes", adopted::writes),
+        ("partitions", migrations::partitions),
+        ("sequences", migrations::sequences),
         ("sharding", sharding::run),
         ("inserts", inserts::run),
         ("keys", inserts::keys),
@@ -55,6 +60,16 @@ fn main() {
 
 fn header(columns: &[&str]) {
     println!("\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
+}
+
+/// The figures of each contender, round by round. A different one goes first in each round.
+fn in_turns<T>(contenders: &mut [T], rounds: usize, work: impl Fn(&mut T) -> f64) -> Vec<Vec<f64>> {
+    let count = contenders.len();
+    let mut figures = vec![Vec::new(); count];
+    for turn in (0..rounds).flat_map(|round| (round..round + count).map(move |turn| turn % count)) {
+        figures[turn].push(work(&mut contenders[turn]));
+    }
+    figures
 }
 
 /// The median of the rounds' own ratios, which a machine's drifting speed disturbs least.
