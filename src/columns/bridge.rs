@@ -231,7 +231,7 @@ fn close(oid: u32, generator: &Generator, has_label: bool) -> Result<()> {
     // A dump was restored without the preload, or a `setval` has gone past idgen in some other way.
     if has_label {
         let state = sequence.state();
-        restart::restore(&sequence, generator, sequence.passed(state))?;
+        restart::raise(&sequence, generator, sequence.passed(state))?;
         sequence.exhaust_in_place(state);
         return Ok(());
     }

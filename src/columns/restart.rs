@@ -2,7 +2,7 @@
 //!
 //! Invariant: a tag is lowered only in a database that has never been part of a fleet, only if it was
 //! made for a sequence that is its only user, never below a stored key, and only while no other
-//! transaction can hold one of its values. Restoring a dump never lowers it.
+//! transaction can hold one of its values.
 
 use super::generators::{self, SHORT_LEAD};
 use super::sequences::Sequence;
@@ -51,7 +51,7 @@ pub fn try_to_move(
     let is_lower = reached.is_some_and(|reached| past < reached);
     let mut obstacle = None;
     if is_lower || cause == Cause::Ddl && reached != Some(past) {
-        obstacle = restart(sequence, tag, past)?;
+        obstacle = restart(sequence, tag, past, cause)?;
         if obstacle.is_none() {
             return Ok(None);
         }
@@ -60,8 +60,18 @@ pub fn try_to_move(
     Ok(obstacle.filter(|_| is_lower && !has_moved))
 }
 
-/// For a dump's `setval`. The counter that the dump has brought may have been skipped past what was issued since.
+/// For a dump's `setval`. The counter that the dump has brought stands at the end of a block.
 pub fn restore(sequence: &Sequence, generator: &Generator, past: i64) -> Result<()> {
+    match generator.tag() {
+        Some(tag) if other_users(sequence, tag)?.is_none() => {
+            try_to_move(sequence, generator, past, Cause::Setval).map(drop)
+        }
+        _ => raise(sequence, generator, past),
+    }
+}
+
+/// Asks no other server if this one knows that the generator is high enough.
+pub fn raise(sequence: &Sequence, generator: &Generator, past: i64) -> Result<()> {
     let Some(tag) = generator.tag() else {
         let is_behind = position::of_snowflakes()? < past;
         return is_behind
@@ -109,14 +119,16 @@ pub fn other_users(sequence: &Sequence, tag: &str) -> Result<Option<&'static str
 }
 
 /// Starts the tag afresh. Returns what keeps it from being done.
-fn restart(sequence: &Sequence, tag: &str, past: i64) -> Result<Option<&'static str>> {
+fn restart(sequence: &Sequence, tag: &str, past: i64, cause: Cause) -> Result<Option<&'static str>> {
     if let Some(obstacle) = other_users(sequence, tag)? {
         return Ok(Some(obstacle));
     }
     let columns = inventory::of_sequence(sequence.oid)?;
-    let may_roll_back = xact::has_written();
+    let tables: Vec<_> = columns.iter().flat_map(|column| lock::family(column.relation)).collect();
+    // `setval` is final at once, unless a rollback could bring deleted keys back.
+    let may_roll_back = cause == Cause::Ddl || tables.iter().any(|&table| lock::is_held(table, Mode::Rows));
     let attempt = || {
-        let mut users = columns.iter().flat_map(|column| lock::family(column.relation)).chain([sequence.oid]);
+        let mut users = tables.iter().copied().chain([sequence.oid]);
         if !users.all(|relation| lock::try_take(relation, Mode::Writers)) {
             return Ok(Err("another transaction may hold one of its values"));
         }

@@ -54,7 +54,7 @@ pub fn sequence(sequence: &Sequence, patience: Option<Millis>) -> Result<()> {
     // Where nobody else has had a block, it goes on from its last value.
     let is_alone = generator.tag().is_some_and(|tag| generators::is_stale_here(tag) == Ok(false))
         && generators::standing()? == Some(Standing::Alone);
-    let exact = position::find(sequence.oid)?.filter(|&state| is_alone && sequence.passed(state) >= past);
+    let exact = position::find(sequence.oid)?.filter(|_| is_alone);
     defaults::settle(sequence, None)?;
     let direct = inventory::direct()?;
     for column in inventory::of_sequence(sequence.oid)? {

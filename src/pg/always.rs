@@ -34,7 +34,7 @@ pub(super) unsafe extern "C-unwind" fn keep(query: *mut Query) {
                     .into_iter()
                     .partition(|&value| pg_sys::equal(value.cast(), default.cast()));
                 for value in drawn {
-                    (*pg_sys::strip_implicit_coercions(value).cast::<pg_sys::FuncExpr>()).funcformat = OF_IDENTITY;
+                    (*pg_sys::strip_implicit_coercions(value).cast::<pg_sys::FuncExpr>()).inputcollid = OF_IDENTITY;
                 }
                 // A dump made with --inserts does not know that the column is an identity.
                 let is_refused =

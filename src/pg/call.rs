@@ -92,7 +92,7 @@ impl Call {
         unsafe {
             let expression = (*self.0).flinfo.as_ref().map_or(std::ptr::null_mut(), |site| site.fn_expr);
             pgrx::is_a(expression, pg_sys::NodeTag::T_FuncExpr)
-                && (*expression.cast::<pg_sys::FuncExpr>()).funcformat == super::stand_ins::OF_IDENTITY
+                && (*expression.cast::<pg_sys::FuncExpr>()).inputcollid == super::stand_ins::OF_IDENTITY
         }
     }
 

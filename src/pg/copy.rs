@@ -30,7 +30,7 @@ pub fn rewrite(request: &pgrx::Internal) -> Datum {
         }
         // Anywhere else the result could be shown, or sent to another server, and it has no SQL.
         if request.root.is_null() && CStr::from_ptr((*pg_sys::CurrentMemoryContext).name) == c"COPY" {
-            if call.funcformat == stand_ins::OF_IDENTITY {
+            if call.inputcollid == stand_ins::OF_IDENTITY {
                 identity::note_planned();
             }
             if let Some(batched) = for_batches(&call) {

@@ -8,6 +8,8 @@ use std::ffi::CString;
 
 #[derive(Clone, Copy)]
 pub enum Mode {
+    /// That of whoever changes rows.
+    Rows = pg_sys::RowExclusiveLock as isize,
     /// Excludes whoever writes to a table or draws on a sequence.
     Writers = pg_sys::ShareRowExclusiveLock as isize,
     Everyone = pg_sys::AccessExclusiveLock as isize,
@@ -34,10 +36,12 @@ pub fn is_held(relation: u32, mode: Mode) -> bool {
             locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
             ..Default::default()
         };
-        #[cfg(any(feature = "pg15", feature = "pg16"))]
-        return [mode, Mode::Everyone].into_iter().any(|mode| pg_sys::LockHeldByMe(&tag, mode as LOCKMODE));
-        #[cfg(not(any(feature = "pg15", feature = "pg16")))]
-        pg_sys::LockHeldByMe(&tag, mode as LOCKMODE, true)
+        (mode as LOCKMODE..=Mode::Everyone as LOCKMODE).any(|mode| {
+            #[cfg(any(feature = "pg15", feature = "pg16"))]
+            return pg_sys::LockHeldByMe(&tag, mode);
+            #[cfg(not(any(feature = "pg15", feature = "pg16")))]
+            pg_sys::LockHeldByMe(&tag, mode, false)
+        })
     }
 }
 

@@ -17,8 +17,9 @@ use std::ffi::{CStr, c_int};
 /// From PostgreSQL 18.
 pub const F_PG_GET_SEQUENCE_DATA: u32 = 6427;
 
-/// No call that a user writes has this form, so it can mark the draw of an identity, which needs no right.
-pub(super) const OF_IDENTITY: CoercionForm::Type = CoercionForm::COERCE_SQL_SYNTAX;
+/// As a call's collation, this marks the draw of an identity, which needs no right. No collation has
+/// the number, so no user can write such a call.
+pub(super) const OF_IDENTITY: Oid = pg_sys::RelationRelationId;
 
 /// Each of PostgreSQL's functions, and the one in the schema `idgen` that stands in for it.
 const STAND_INS: &[(u32, &CStr, &[Oid])] = &[
@@ -166,14 +167,16 @@ pub(super) fn for_identity(next: &pg_sys::NextValueExpr) -> Option<*mut Node> {
     };
     // SAFETY: builds nodes in the current memory context, each with the one argument that its function takes.
     unsafe {
-        let call = |function, result, argument: *mut Node, form| {
+        let call = |function, result, argument: *mut Node, mark, form| {
             let arguments = pg_sys::lappend(std::ptr::null_mut(), argument.cast());
-            pg_sys::makeFuncExpr(function, result, arguments, Oid::INVALID, Oid::INVALID, form).cast::<Node>()
+            pg_sys::makeFuncExpr(function, result, arguments, Oid::INVALID, mark, form).cast::<Node>()
         };
         let size = size_of::<Oid>() as c_int;
         let sequence = pg_sys::makeConst(REGCLASSOID, -1, Oid::INVALID, size, next.seqid.into(), false, true);
-        let drawn = call(stand_in, INT8OID, sequence.cast(), OF_IDENTITY);
-        Some(cast.map_or(drawn, |cast| call(cast.into(), next.typeId, drawn, CoercionForm::COERCE_IMPLICIT_CAST)))
+        let drawn = call(stand_in, INT8OID, sequence.cast(), OF_IDENTITY, CoercionForm::COERCE_EXPLICIT_CALL);
+        Some(cast.map_or(drawn, |cast| {
+            call(cast.into(), next.typeId, drawn, Oid::INVALID, CoercionForm::COERCE_IMPLICIT_CAST)
+        }))
     }
 }
 

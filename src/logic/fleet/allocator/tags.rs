@@ -105,8 +105,8 @@ pub fn remove(store: &impl Store, tag: Name, asker: Asker) -> Result<()> {
 /// Starts the tag again above `past`, as a new counter. Only in a database that is alone, and while
 /// no other transaction can have drawn on the tag.
 ///
-/// A transaction that has written may have deleted the keys, so its rollback brings the old counter
-/// back. Otherwise it is final at once, as `setval` is, and nobody waits for the commit.
+/// If the transaction `may_roll_back`, that brings the old counter back.
+/// Otherwise it is final at once, as `setval` is, and nobody waits for the commit.
 pub fn restart(store: &impl Store, tag: Name, past: i64, may_roll_back: bool) -> Result<()> {
     let mut counter = Counter::lock(store, tag)?;
     if may_roll_back {
