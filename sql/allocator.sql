@@ -57,7 +57,7 @@ CREATE VIEW idgen.members AS
 SELECT r.name, r.id, r.joined_at, r.heard_at,
        EXISTS (SELECT FROM idgen.state WHERE hold = 1 AND term <> r.reported_term OR hold = 2 AND lossy_term <> r.saved_era) AS missing,
        r.has_moved AS moved
-FROM idgen.roster r WHERE r.listed AND NOT EXISTS (SELECT FROM idgen.state WHERE standing = 2);
+FROM idgen.roster r WHERE idgen.is_listed(r.revision) AND NOT EXISTS (SELECT FROM idgen.state WHERE standing = 2);
 COMMENT ON VIEW idgen.members IS 'The members on this allocator''s list, and which of them a recovery is waiting for';
 
 CREATE FUNCTION idgen.retire(member text) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'retire_wrapper';

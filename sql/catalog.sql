@@ -164,7 +164,6 @@ CREATE TABLE idgen.roster (
     has_moved      boolean NOT NULL DEFAULT false,
     reported_term  bigint NOT NULL DEFAULT 0,
     reported_to    uuid,
-    listed         boolean GENERATED ALWAYS AS (revision % 2 = 0) STORED,
     vouches        boolean NOT NULL DEFAULT true,
     is_related     boolean NOT NULL DEFAULT false,
     shown          bigint NOT NULL DEFAULT 0,
@@ -175,6 +174,9 @@ CREATE TABLE idgen.roster (
 );
 CREATE INDEX roster_moved ON idgen.roster (id) WHERE has_moved;
 COMMENT ON TABLE idgen.roster IS 'Every member that the allocator has known. One with an odd revision is off the list';
+
+CREATE FUNCTION idgen.is_listed(revision bigint) RETURNS boolean IMMUTABLE STRICT PARALLEL SAFE RETURN revision % 2 = 0;
+COMMENT ON FUNCTION idgen.is_listed IS 'Internal: whether a row of idgen.roster with this revision is on the list';
 
 CREATE TABLE idgen.floors (
     tag     text COLLATE "C" PRIMARY KEY CHECK (octet_length(convert_to(tag, 'UTF8')) <= 255),

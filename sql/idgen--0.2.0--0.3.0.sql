@@ -92,7 +92,6 @@ COMMENT ON TABLE idgen.uses IS 'At an allocator: the servers whose columns draw 
 ALTER TABLE idgen.nodes ADD member uuid, ADD reserved_until timestamptz NOT NULL DEFAULT 'epoch' CHECK (isfinite(reserved_until));
 
 ALTER TABLE idgen.roster
-    ADD listed boolean GENERATED ALWAYS AS (revision % 2 = 0) STORED,
     ADD vouches boolean NOT NULL DEFAULT true,
     ADD is_related boolean NOT NULL DEFAULT false,
     ADD shown bigint NOT NULL DEFAULT 0,
@@ -102,6 +101,9 @@ ALTER TABLE idgen.roster
     ADD saved_revision bigint NOT NULL DEFAULT 0;
 CREATE INDEX roster_moved ON idgen.roster (id) WHERE has_moved;
 COMMENT ON TABLE idgen.roster IS 'Every member that the allocator has known. One with an odd revision is off the list';
+
+CREATE FUNCTION idgen.is_listed(revision bigint) RETURNS boolean IMMUTABLE STRICT PARALLEL SAFE RETURN revision % 2 = 0;
+COMMENT ON FUNCTION idgen.is_listed IS 'Internal: whether a row of idgen.roster with this revision is on the list';
 
 ALTER TABLE idgen.keys ADD fleet bigint;
 
@@ -125,7 +127,7 @@ COMMENT ON TABLE idgen.nodes IS 'The latest lease of each node number. The alloc
 CREATE FUNCTION idgen.merge_seat(idgen.seat) RETURNS boolean STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'merge_seat_wrapper';
 COMMENT ON FUNCTION idgen.merge_seat IS 'Internal: takes in a restored row of idgen.seat';
 
-CREATE OR REPLACE FUNCTION idgen.restore_row() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION idgen.restore_row() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     is_merged boolean;
 BEGIN
@@ -207,7 +209,7 @@ CREATE OR REPLACE VIEW idgen.members AS
 SELECT r.name, r.id, r.joined_at, r.heard_at,
        EXISTS (SELECT FROM idgen.state WHERE hold = 1 AND term <> r.reported_term OR hold = 2 AND lossy_term <> r.saved_era) AS missing,
        r.has_moved AS moved
-FROM idgen.roster r WHERE r.listed AND NOT EXISTS (SELECT FROM idgen.state WHERE standing = 2);
+FROM idgen.roster r WHERE idgen.is_listed(r.revision) AND NOT EXISTS (SELECT FROM idgen.state WHERE standing = 2);
 COMMENT ON VIEW idgen.members IS 'The members on this allocator''s list, and which of them a recovery is waiting for';
 
 CREATE FUNCTION idgen.retire(member text) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'retire_wrapper';
@@ -216,7 +218,23 @@ COMMENT ON FUNCTION idgen.retire IS 'Takes one member off the list, by name or i
 CREATE FUNCTION idgen.detach() RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'detach_wrapper';
 COMMENT ON FUNCTION idgen.detach IS 'Makes a copy of a database a single server of its own, above its stored keys';
 
+ALTER FUNCTION idgen.restore_tag SECURITY INVOKER;
+
+ALTER OPERATOR FAMILY idgen.modulo_ops USING hash DROP OPERATOR 1 (smallint, smallint), FUNCTION 1 (smallint), FUNCTION 2 (smallint);
+CREATE OPERATOR CLASS idgen.smallint_modulo_ops FOR TYPE smallint USING hash FAMILY idgen.modulo_ops AS
+    OPERATOR 1 =, FUNCTION 1 hashint2(smallint), FUNCTION 2 idgen.modulo_hash(smallint, bigint);
+COMMENT ON OPERATOR CLASS idgen.smallint_modulo_ops USING hash IS 'Makes hash partitioning put a smallint in remainder value % modulus';
+
 ALTER FUNCTION idgen.nextval(regclass) SUPPORT idgen.plan_generator;
+ALTER FUNCTION idgen.nextval(regclass) RENAME TO sequence_nextval;
+ALTER FUNCTION idgen.currval RENAME TO sequence_currval;
+ALTER FUNCTION idgen.lastval RENAME TO sequence_lastval;
+ALTER FUNCTION idgen.setval(regclass, bigint) RENAME TO sequence_setval;
+ALTER FUNCTION idgen.setval(regclass, bigint, boolean) RENAME TO sequence_setval;
+
+CREATE OR REPLACE FUNCTION idgen.nextval(sequence regclass, tag text DEFAULT '') RETURNS bigint
+SUPPORT idgen.plan_generator LANGUAGE c AS 'MODULE_PATHNAME', 'serial_next_wrapper';
+COMMENT ON FUNCTION idgen.nextval(regclass, text) IS 'nextval for adopted sequences too, where idgen cannot put it in itself';
 
 CREATE FUNCTION idgen.sequence_last_value(regclass) RETURNS bigint STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'sequence_last_value_wrapper';
 COMMENT ON FUNCTION idgen.sequence_last_value IS 'Internal: pg_sequence_last_value for adopted sequences too';
@@ -303,8 +321,8 @@ IS 'Moves a column and its sequence to a generator, starting above both, and ret
 -- As in a fresh install, default privileges count for nothing.
 SELECT idgen.revoke_all('pg_class'::regclass, new_table) FROM unnest('{idgen.seat, idgen.reserves, idgen.uses}'::regclass[]) new_table;
 SELECT idgen.revoke_all('pg_proc'::regclass, new_function) FROM unnest('{idgen.retire, idgen.detach, idgen.merge_seat, idgen.drop_row,
-    idgen.sequence_last_value, idgen.sequence_data, idgen.run_as_owner, idgen.columns_of}'::regproc[]) new_function;
-GRANT EXECUTE ON FUNCTION idgen.sequence_last_value, idgen.sequence_data, idgen.run_as_owner, idgen.columns_of TO PUBLIC;
+    idgen.sequence_last_value, idgen.sequence_data, idgen.run_as_owner, idgen.columns_of, idgen.is_listed}'::regproc[]) new_function;
+GRANT EXECUTE ON FUNCTION idgen.sequence_last_value, idgen.sequence_data, idgen.run_as_owner, idgen.columns_of, idgen.is_listed TO PUBLIC;
 REVOKE ALL ON FUNCTION idgen.retire, idgen.detach, idgen.merge_seat, idgen.drop_row FROM PUBLIC;
 GRANT SELECT ON idgen.seat TO pg_database_owner;
 

@@ -32,7 +32,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION idgen.drop_counter IS 'Internal: drops a sequence of 0.1.0';
 
-CREATE FUNCTION idgen.restore_tag() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION idgen.restore_tag() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM idgen.attach_counter(NEW.counter);
     RETURN NULL;
@@ -73,7 +73,7 @@ COMMENT ON FUNCTION idgen.finish_script IS 'Internal: the last step of the insta
 
 -- A restored row may meet one that is here already: the database can be in use, members can be
 -- reporting, and another extension's script makes its tags and keys again. The two are merged.
-CREATE FUNCTION idgen.restore_row() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION idgen.restore_row() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     is_merged boolean;
 BEGIN

@@ -31,9 +31,12 @@ CREATE OPERATOR CLASS idgen.integer_modulo_ops FOR TYPE integer USING hash FAMIL
     OPERATOR 1 =, FUNCTION 1 hashint4(integer), FUNCTION 2 idgen.modulo_hash(integer, bigint);
 COMMENT ON OPERATOR CLASS idgen.integer_modulo_ops USING hash IS 'Makes hash partitioning put an integer in remainder value % modulus';
 
+CREATE OPERATOR CLASS idgen.smallint_modulo_ops FOR TYPE smallint USING hash FAMILY idgen.modulo_ops AS
+    OPERATOR 1 =, FUNCTION 1 hashint2(smallint), FUNCTION 2 idgen.modulo_hash(smallint, bigint);
+COMMENT ON OPERATOR CLASS idgen.smallint_modulo_ops USING hash IS 'Makes hash partitioning put a smallint in remainder value % modulus';
+
 -- These let a comparison with another width prune.
 ALTER OPERATOR FAMILY idgen.modulo_ops USING hash ADD
     OPERATOR 1 = (bigint, integer), OPERATOR 1 = (integer, bigint), OPERATOR 1 = (bigint, smallint), OPERATOR 1 = (smallint, bigint),
-    OPERATOR 1 = (integer, smallint), OPERATOR 1 = (smallint, integer), OPERATOR 1 = (smallint, smallint),
-    FUNCTION 1 hashint2(smallint), FUNCTION 2 idgen.modulo_hash(smallint, bigint);
+    OPERATOR 1 = (integer, smallint), OPERATOR 1 = (smallint, integer);
 COMMENT ON OPERATOR FAMILY idgen.modulo_ops USING hash IS 'Hash partitioning by remainder';

@@ -1,9 +1,10 @@
 -- What an adopted sequence is drawn on through. See src/columns/bridge.rs.
 
--- The defaults of adopted columns that have to name idgen: see src/columns/defaults.rs. A null tag stands for snowflake IDs.
-CREATE FUNCTION idgen.nextval(sequence regclass, tag text) RETURNS bigint
+-- The defaults of adopted columns that have to name idgen: see src/columns/defaults.rs.
+-- A null tag stands for snowflake IDs, and an empty one leaves it to the label.
+CREATE FUNCTION idgen.nextval(sequence regclass, tag text DEFAULT '') RETURNS bigint
 SUPPORT idgen.plan_generator LANGUAGE c AS 'MODULE_PATHNAME', 'serial_next_wrapper';
-COMMENT ON FUNCTION idgen.nextval(regclass, text) IS 'The default of an adopted serial column';
+COMMENT ON FUNCTION idgen.nextval(regclass, text) IS 'nextval for adopted sequences too, where idgen cannot put it in itself';
 
 CREATE FUNCTION idgen.identity_by_default(sequence regclass, tag text) RETURNS bigint
 SUPPORT idgen.plan_generator LANGUAGE c AS 'MODULE_PATHNAME', 'identity_by_default_wrapper';
@@ -14,21 +15,21 @@ SUPPORT idgen.plan_generator LANGUAGE c AS 'MODULE_PATHNAME', 'identity_always_w
 COMMENT ON FUNCTION idgen.identity_always IS 'The default of an adopted column that was GENERATED ALWAYS AS IDENTITY';
 
 -- The planner puts these in the place of PostgreSQL's own.
-CREATE FUNCTION idgen.nextval(regclass) RETURNS bigint
+CREATE FUNCTION idgen.sequence_nextval(regclass) RETURNS bigint
 STRICT SUPPORT idgen.plan_generator LANGUAGE c AS 'MODULE_PATHNAME', 'nextval_wrapper';
-COMMENT ON FUNCTION idgen.nextval(regclass) IS 'Internal: nextval for adopted sequences too';
+COMMENT ON FUNCTION idgen.sequence_nextval(regclass) IS 'Internal: nextval for adopted sequences too';
 
-CREATE FUNCTION idgen.currval(regclass) RETURNS bigint STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'currval_wrapper';
-COMMENT ON FUNCTION idgen.currval IS 'Internal: currval for adopted sequences too';
+CREATE FUNCTION idgen.sequence_currval(regclass) RETURNS bigint STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'currval_wrapper';
+COMMENT ON FUNCTION idgen.sequence_currval IS 'Internal: currval for adopted sequences too';
 
-CREATE FUNCTION idgen.lastval() RETURNS bigint STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'lastval_wrapper';
-COMMENT ON FUNCTION idgen.lastval IS 'Internal: lastval for adopted sequences too';
+CREATE FUNCTION idgen.sequence_lastval() RETURNS bigint STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'lastval_wrapper';
+COMMENT ON FUNCTION idgen.sequence_lastval IS 'Internal: lastval for adopted sequences too';
 
-CREATE FUNCTION idgen.setval(regclass, bigint) RETURNS bigint STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'setval_wrapper';
-COMMENT ON FUNCTION idgen.setval(regclass, bigint) IS 'Internal: setval for adopted sequences too';
+CREATE FUNCTION idgen.sequence_setval(regclass, bigint) RETURNS bigint STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'setval_wrapper';
+COMMENT ON FUNCTION idgen.sequence_setval(regclass, bigint) IS 'Internal: setval for adopted sequences too';
 
-CREATE FUNCTION idgen.setval(regclass, bigint, boolean) RETURNS bigint STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'setval_wrapper';
-COMMENT ON FUNCTION idgen.setval(regclass, bigint, boolean) IS 'Internal: setval for adopted sequences too';
+CREATE FUNCTION idgen.sequence_setval(regclass, bigint, boolean) RETURNS bigint STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'setval_wrapper';
+COMMENT ON FUNCTION idgen.sequence_setval(regclass, bigint, boolean) IS 'Internal: setval for adopted sequences too';
 
 CREATE FUNCTION idgen.sequence_last_value(regclass) RETURNS bigint STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'sequence_last_value_wrapper';
 COMMENT ON FUNCTION idgen.sequence_last_value IS 'Internal: pg_sequence_last_value for adopted sequences too';

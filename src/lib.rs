@@ -39,11 +39,10 @@ extension_sql_file!("../sql/rights.sql", name = "rights", requires = ["adopt"]);
 #[pg_guard]
 pub extern "C-unwind" fn _PG_init() {
     pg::label::register(columns::ddl::check_label);
+    pg::install_stand_ins(columns::bridge::HOOKS);
     if pg::process::is_preloading() {
         settings::define();
         shared::parts::reserve();
-        pg::cache::install_callbacks();
-        pg::stand_ins::install(columns::bridge::HOOKS);
         let (before, after) = (columns::ddl::before, columns::ddl::after);
         let (subscribed, extension_dropped) = (columns::copies::subscribed, caller::uninstall::run);
         pg::utility::install(pg::utility::Hooks {

@@ -3,7 +3,11 @@
 use crate::logic::codes::opaque::{Cipher, OpaqueKey};
 use crate::logic::error::Result;
 use crate::logic::fleet::record::FleetId;
+use crate::pg::inplace::Table;
 use crate::pg::{cache, schema, spi};
+
+/// Its column's number.
+const SECRET: i32 = 3;
 
 pub fn find(name: &str) -> Result<Option<OpaqueKey>> {
     // Watched, so that a rollback or a restore takes the key out of a backend's cache.
@@ -31,9 +35,13 @@ pub fn list(since: Option<u32>) -> Result<Vec<(String, OpaqueKey)>> {
 pub fn insert(name: &str, key: &OpaqueKey) -> Result<bool> {
     Cipher::new(key)?;
     invalidate();
-    let sql = "INSERT INTO idgen.keys VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING RETURNING true";
-    let inserted = spi::write(sql, &[&name, &(key.width as u32), &key.secret, &schema::is_in_script()], |_| ())?;
-    Ok(!inserted.is_empty())
+    // No statement is given the secret, since auto_explain and pgaudit can log parameters.
+    let sql = "INSERT INTO idgen.keys VALUES ($1, $2, '', $3) ON CONFLICT DO NOTHING RETURNING true";
+    let is_new = !spi::write(sql, &[&name, &(key.width as u32), &schema::is_in_script()], |_| ())?.is_empty();
+    if is_new {
+        Table::write(c"keys")?.set_bytes(name, SECRET, &key.secret);
+    }
+    Ok(is_new)
 }
 
 pub fn invalidate() {

@@ -10,7 +10,7 @@ use uuid::Uuid;
 macro_rules! select_listings {
     ($condition:literal) => {
         concat!(
-            "SELECT id, name, listed, revision / 2, vouches, is_related, copied_from, has_moved, heard_at, reported_to, nullif(reported_term, 0),
+            "SELECT id, name, idgen.is_listed(revision), revision / 2, vouches, is_related, copied_from, has_moved, heard_at, reported_to, nullif(reported_term, 0),
                     shown, sent, saved_era, saved_position, saved_revision FROM idgen.roster WHERE ",
             $condition
         )
@@ -26,15 +26,15 @@ pub fn after(revision: i64) -> Result<Vec<Listing>> {
 }
 
 pub fn listed() -> Result<Vec<Listing>> {
-    spi::read(select_listings!("listed ORDER BY name"), &[], from_row)
+    spi::read(select_listings!("idgen.is_listed(revision) ORDER BY name"), &[], from_row)
 }
 
 pub fn count_listed() -> Result<i64> {
-    spi::value("SELECT count(*) FROM idgen.roster WHERE listed", &[])
+    spi::value("SELECT count(*) FROM idgen.roster WHERE idgen.is_listed(revision)", &[])
 }
 
 pub fn has_any_moved() -> Result<bool> {
-    spi::value("SELECT EXISTS (SELECT FROM idgen.roster WHERE has_moved AND listed)", &[])
+    spi::value("SELECT EXISTS (SELECT FROM idgen.roster WHERE has_moved AND idgen.is_listed(revision))", &[])
 }
 
 pub fn last_revision() -> Result<i64> {

@@ -28,7 +28,7 @@ pub fn forget(server: Uuid) -> Result<()> {
 /// Those of members that have been off the list for longer than any reserve lasts.
 pub fn forget_abandoned() -> Result<()> {
     let sql = "DELETE FROM idgen.uses WHERE server IN (
-                   SELECT id FROM idgen.roster WHERE NOT listed AND coalesce(heard_at, joined_at) < now() - interval '7 days')";
+                   SELECT id FROM idgen.roster WHERE NOT idgen.is_listed(revision) AND coalesce(heard_at, joined_at) < now() - interval '7 days')";
     spi::execute(sql, &[])
 }
 

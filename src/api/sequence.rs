@@ -3,9 +3,9 @@ use crate::columns::bridge::{self, Drawer};
 use crate::columns::position;
 use crate::logic::columns::label::Generator;
 use crate::logic::error::Result;
-use crate::pg::call::{Call, stand_in};
+use crate::pg::call::Call;
 use crate::pg::sequence::{self, Right};
-use crate::pg::stand_ins::F_PG_GET_SEQUENCE_DATA;
+use crate::pg::stand_ins::{F_PG_GET_SEQUENCE_DATA, stand_in};
 use crate::pg::text;
 use pgrx::pg_sys::{Datum, F_CURRVAL, F_LASTVAL, F_NEXTVAL, F_PG_SEQUENCE_LAST_VALUE, F_SETVAL_REGCLASS_INT8_BOOL};
 
@@ -44,7 +44,7 @@ fn identity_always(call: Call) -> Result<Option<Datum>> {
 
 #[inline]
 fn named(call: &Call, drawer: Drawer) -> Result<Option<Datum>> {
-    let generator = || Some(Generator::of(call.text(1).map(text::decode)));
+    let generator = || (call.text(1) != Some(b"")).then(|| Generator::of(call.text(1).map(text::decode)));
     Ok(bridge::nextval(sequence(call)?, drawer, generator)?.map(Datum::from))
 }
 

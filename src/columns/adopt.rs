@@ -9,7 +9,7 @@ use super::inventory::{self, Column, Tie};
 use super::restart::{self, Cause};
 use super::sequences::{self, Sequence};
 use super::stored::{self, Among};
-use super::{bridge, defaults, guards, locking, position, rights};
+use super::{defaults, guards, locking, position, presence, rights};
 use crate::logic::columns::label::{Generator, Kind, SequenceLabel};
 use crate::logic::columns::shape::Source;
 use crate::logic::draw::block::Steps;
@@ -93,7 +93,7 @@ pub fn check(sequence: &Sequence, generator: &Generator) -> Result<(Vec<Column>,
 pub fn sequence(sequence: &Sequence, generator: &Generator, patience: Option<Millis>) -> Result<()> {
     let (columns, room, past) = check(sequence, generator)?;
     let is_new = prepare(generator, room, sequence.options.increment)?;
-    bridge::expect_adoption()?;
+    presence::expect_adoption()?;
     locking::lock(&columns, locking::mode(&columns, Some(generator))?, &[sequence.oid], patience, &sequence.place())?;
     let (sequence, columns) = (&sequence.reread()?, inventory::of_sequence(sequence.oid)?);
     sequence.check_suitable()?;

@@ -6,29 +6,26 @@
 
 use super::restart::{self, Cause};
 use super::sequences::{self, Sequence};
-use super::{ddl, generators, guards, inventory, position, rights};
+use super::{altered, generators, guards, inventory, limits, pglogical, position, presence, rights};
 use crate::caller::{citus, segments, snowflakes};
 use crate::logic::columns::label::{Generator, SequenceLabel};
 use crate::logic::draw::pick::{Pick, Residue};
 use crate::logic::error::{Error, Result};
 use crate::logic::fleet::record::Standing;
-use crate::logic::time::{CatalogVersion, Millis};
+use crate::logic::time::CatalogVersion;
 use crate::pg::call::Memo;
 use crate::pg::local::Local;
 use crate::pg::sequence::{self, Options, Right};
 use crate::pg::text::literal;
-use crate::pg::{cache, database, label, lock, process, report, schema, stand_ins, text, xact};
-use crate::shared::parts::{self, shared};
+use crate::pg::{cache, lock, process, report, schema, stand_ins, text, xact};
+use crate::shared::parts;
 use foldhash::fast::FixedState;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
-/// How long a first adoption waits for statements that were planned without the stand-ins.
-const OLD_PLANS: Millis = 1000;
-
 pub const HOOKS: stand_ins::Hooks = stand_ins::Hooks {
-    is_needed,
+    is_needed: presence::is_needed,
     // Citus looks for `nextval` itself, to evaluate it on the coordinator.
     is_left_alone: |sequence| citus::is_loaded() && sequences::label(sequence).is_none(),
     check_lastval: || report::or_raise(if SENTINEL.get().is_some() { Err(Error::LastvalMissed) } else { Ok(()) }),
@@ -75,34 +72,6 @@ static PLAIN_DRAWS: Local<Cell<u64>> = Local::new(Cell::new(0));
 static LAST_ADOPTED: Local<Cell<u32>> = Local::new(Cell::new(0));
 /// PostgreSQL's `lastval` gives this, a value of `idgen.last_draw`, if an adopted sequence was drawn on last.
 static SENTINEL: Local<Cell<Option<i64>>> = Local::new(Cell::new(None));
-
-#[inline]
-pub fn is_needed() -> bool {
-    static FOUND: Local<Cell<(CatalogVersion, bool)>> = Local::new(Cell::new((CatalogVersion(0), false)));
-    let version = cache::version();
-    if FOUND.get().0 != version {
-        let is_adopting = || parts::attached().is_some_and(|shared| shared.server.is_adopting(database::current()));
-        FOUND.set((version, is_installed() && (is_adopting() || label::any())));
-    }
-    FOUND.get().1
-}
-
-/// Without the extension, a schema of that name could be anyone's. `pg_upgrade` must see plain sequences.
-pub fn is_installed() -> bool {
-    schema::relation(schema::IDGEN, c"last_draw").is_some()
-        && schema::extension().is_some()
-        && !process::is_binary_upgrade()
-}
-
-/// A statement that calls PostgreSQL's own `nextval` would fail once the sequence is exhausted, so
-/// every backend has to plan with the stand-ins before the first label is even committed.
-pub fn expect_adoption() -> Result<()> {
-    if shared()?.server.note_adopting(database::current()) {
-        cache::invalidate_plans_now();
-        lock::outlast_transactions(OLD_PLANS);
-    }
-    Ok(())
-}
 
 /// `named` is the generator that a default names, for when the sequence has no label.
 #[inline]
@@ -180,7 +149,7 @@ fn draw(sequence: u32, known: &Known, generator: &Generator) -> Result<Option<i6
     if let Some(floor) = known.label.as_ref().and_then(|label| label.floor).filter(|&floor| value <= floor) {
         generators::pass(generator, floor, generators::DAY, &sequence::name(sequence), None)?;
         return draw(sequence, known, generator);
-    } else if value > known.limit.get() && !lift_limit(sequence, known)? {
+    } else if value > known.limit.get() && !lift_limit(sequence, known, value)? {
         return Ok(None);
     }
     known.current.set(Some(value));
@@ -202,11 +171,15 @@ fn by_name(sequence: u32, tag: &str, pick: Pick) -> Result<Option<(i64, Memo)>> 
     }
 }
 
-/// Says whether the sequence may go past its maximum.
+/// Says whether the sequence may give this value.
 #[cold]
-fn lift_limit(oid: u32, known: &Known) -> Result<bool> {
+fn lift_limit(oid: u32, known: &Known, value: i64) -> Result<bool> {
     let sequence = locked(oid)?;
-    if sequence.has_wider_columns()? {
+    if value <= sequence.options.max {
+        known.limit.set(pglogical::cover(oid, &sequence.options, value));
+        return Ok(true);
+    }
+    if limits::may_pass_max(&sequence)? {
         known.limit.set(i64::MAX);
         return Ok(true);
     }
@@ -224,7 +197,7 @@ fn close(oid: u32, generator: &Generator, has_label: bool) -> Result<()> {
         .zip(sequence::options(oid))
         .is_some_and(|(row, options)| row.is_called && row.last_value == options.max);
     // Citus's workers have sequences of their own, which nothing else calls.
-    if is_exhausted || ddl::is_reopened(oid) || !has_label && citus::is_loaded() {
+    if is_exhausted || altered::is_reopened(oid) || !has_label && citus::is_loaded() {
         return Ok(());
     }
     let sequence = locked(oid)?;
@@ -274,6 +247,9 @@ pub fn setval(oid: u32, value: i64, is_called: bool) -> Result<bool> {
         return Ok(false);
     }
     let (sequence, generator, state) = (locked(oid)?, &label.generator, (value, is_called));
+    if parts::attached().is_none() {
+        return restart::note_floor(&sequence, label, state).map(|()| true);
+    }
     // That is what 0.2.0 shows of any adopted sequence, and the source may have had a wider or a narrower one.
     let is_type_max = is_called && [i16::MAX.into(), i32::MAX.into(), i64::MAX].contains(&value);
     let is_copied = match process::is_restoring() {
@@ -282,13 +258,13 @@ pub fn setval(oid: u32, value: i64, is_called: bool) -> Result<bool> {
     };
     if is_copied {
         return restart::pass_stored_keys(&sequence, generator).map(|()| true);
-    } else if value < known.options.min || value > known.options.max && !sequence.has_wider_columns()? {
+    } else if value < known.options.min || value > known.options.max && !limits::may_pass_max(&sequence)? {
         return Ok(false);
     }
     match process::is_restoring() {
         true => restart::restore(&sequence, generator, sequence.passed(state))?,
         false => {
-            sequence.check_start(state)?;
+            limits::check_start(&sequence, state)?;
             restart::move_to(&sequence, generator, sequence.passed(state), Cause::Setval)?
         }
     }
@@ -311,7 +287,8 @@ fn look_up(sequence: u32) -> Option<Rc<Known>> {
         return Some(known.clone());
     }
     let (options, label) = (sequence::options(sequence)?, sequences::label(sequence));
-    let (current, limit) = (Cell::new(before.and_then(|before| before.current.get())), Cell::new(options.max));
+    let limit = if label.is_some() && pglogical::is_installed() { 0 } else { options.max };
+    let (current, limit) = (Cell::new(before.and_then(|before| before.current.get())), Cell::new(limit));
     let (memo, checked, is_closed) = Default::default();
     let known = Rc::new(Known { version, options, label, memo, checked, is_closed, limit, current });
     KNOWN.borrow_mut().insert(sequence, known.clone());

@@ -1,7 +1,7 @@
 //! Keys that were drawn elsewhere: those that a subscription brings, and those of a copy that is detached.
 
 use super::inventory::{self, Column};
-use super::{bridge, defaults, generators, guards, resync};
+use super::{defaults, generators, guards, pglogical, position, presence, resync, sequences};
 use crate::allocator::store::Postgres;
 use crate::allocator::{home, marker, record};
 use crate::caller::route::{self, Way};
@@ -9,7 +9,7 @@ use crate::logic::draw::block::Steps;
 use crate::logic::error::{Error, Result};
 use crate::logic::fleet::allocator::detach;
 use crate::logic::fleet::record::Standing;
-use crate::pg::{guc, report, spi};
+use crate::pg::{guc, lock, report, sequence, spi};
 use crate::shared::mode::Role;
 use crate::shared::parts::shared;
 use crate::shared::wait::Wait;
@@ -21,7 +21,7 @@ pub fn subscribed(is_enabling: bool) -> Result<()> {
     let sql = "SELECT DISTINCT coalesce(relid, srrelid)::integer
                FROM pg_subscription_rel r JOIN pg_subscription s ON s.oid = srsubid LEFT JOIN pg_partition_tree(srrelid) ON true
                WHERE subenabled AND (age(r.xmin) <= 0 OR $1 AND age(s.xmin) <= 0)";
-    if !bridge::is_installed() || record::find().is_err() {
+    if !presence::is_installed() || record::find().is_err() {
         return Ok(());
     }
     let (shared, mut tags) = (shared()?, BTreeMap::<String, Column>::new());
@@ -53,7 +53,16 @@ pub fn subscribed(is_enabling: bool) -> Result<()> {
 
 /// After a statement that may have put columns beyond the stand-ins' reach, or back within it.
 pub fn reach_changed() -> Result<()> {
-    if bridge::is_needed() && record::find().is_ok() { defaults::settle_all() } else { Ok(()) }
+    if presence::is_needed() && record::find().is_ok() {
+        defaults::settle_all()?;
+        for oid in if pglogical::is_installed() { sequences::adopted() } else { Vec::new() } {
+            lock::share_sequence(oid);
+            if let Some((options, (last_value, _))) = sequence::options(oid).zip(position::find(oid)?) {
+                pglogical::show(oid, &options, last_value);
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Makes this database a single server of its own, above its stored keys.

@@ -44,7 +44,7 @@ pub fn settle(sequence: &Sequence, generator: Option<&Generator>) -> Result<()> 
 
 /// After Citus or a subscription has come, or gone. Each table's owner makes the change.
 pub fn settle_all() -> Result<()> {
-    for oid in crate::pg::label::relations_with("generator") {
+    for oid in sequences::adopted() {
         let Some((label, sequence)) = sequences::label(oid).zip(Sequence::find(oid)?) else { continue };
         let columns = inventory::of_sequence(oid)?;
         // Only adoption takes back the defaults that it once gave to serials.

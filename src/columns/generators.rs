@@ -17,6 +17,7 @@ use crate::logic::fleet::store::Catalog;
 use crate::logic::name::{self, Name};
 use crate::logic::time::{Millis, UnixTime};
 use crate::pg::{clock, report};
+use crate::shared::mode::Role;
 use crate::shared::parts::{self, shared};
 use crate::shared::wait::Wait;
 
@@ -70,7 +71,12 @@ pub fn name(tag: &str) -> Name {
 
 /// None for a database that draws on another.
 pub fn standing() -> Result<Option<Standing>> {
-    let way = route::find(&Wait::new(shared()?))?.way;
+    let wait = Wait::new(shared()?);
+    // A member need not hear from its allocator to know that.
+    if wait.for_mode()?.role == Role::Member {
+        return Ok(None);
+    }
+    let way = route::find(&wait)?.way;
     (way == Way::Own).then(|| record::load().map(|record| record.standing)).transpose()
 }
 

@@ -1,18 +1,22 @@
 //! The `last_value` and `is_called` that an adopted sequence shows.
 
-use super::generators;
 use super::sequences::{self, Sequence};
+use super::{generators, limits};
 use crate::caller::position::{self, Position};
 use crate::caller::segments;
 use crate::logic::columns::label::{self, Generator};
 use crate::logic::draw::pick::Pick;
 use crate::logic::error::Result;
 use crate::pg::{self, process, text};
-use crate::shared::parts::shared;
+use crate::shared::parts::{self, shared};
 
 /// None unless the sequence is adopted.
 pub fn find(oid: u32) -> Result<Option<(i64, bool)>> {
     let Some((label, sequence)) = sequences::label(oid).zip(Sequence::find(oid)?) else { return Ok(None) };
+    // Without the preload it is not known, and the maximum tells a restore so.
+    if parts::attached().is_none() {
+        return Ok(None);
+    }
     let (options, stored) = (sequence.options, pg::sequence::read(oid));
     // A `setval` that has gone past idgen still counts.
     let open = stored.map(|row| (row.last_value, row.is_called)).filter(|&state| !sequence.is_exhausted(state));
@@ -22,7 +26,7 @@ pub fn find(oid: u32) -> Result<Option<(i64, bool)>> {
     let uncalled = open.filter(|state| !state.1).map(|state| state.0).or(stored.map(|row| row.log_cnt));
     let (last_value, is_called) = label::shown(passed, step, options.min, uncalled);
     // Calls that have failed at the end moved the counter, and would not have moved the sequence.
-    let is_over = last_value > options.max && !sequence.has_wider_columns()?;
+    let is_over = last_value > options.max && !limits::may_pass_max(&sequence)?;
     Ok(Some(if is_over { (options.max, true) } else { (last_value, is_called) }))
 }
 

@@ -5,16 +5,17 @@
 //! transaction can hold one of its values.
 
 use super::generators::{self, SHORT_LEAD};
-use super::sequences::Sequence;
+use super::sequences::{self, Sequence};
 use super::stored::{self, Among};
 use super::{guards, inventory};
 use crate::allocator::store::Postgres;
 use crate::allocator::{scopes, service};
 use crate::caller::position;
-use crate::logic::columns::label::Generator;
+use crate::logic::columns::label::{Generator, SequenceLabel};
 use crate::logic::error::Result;
 use crate::logic::fleet::allocator::tags;
 use crate::logic::fleet::record::Standing;
+use crate::logic::fleet::store::Catalog;
 use crate::pg::lock::{self, Mode};
 use crate::pg::{report, xact};
 
@@ -53,6 +54,9 @@ pub fn try_to_move(
     if is_lower || cause == Cause::Ddl && reached != Some(past) {
         obstacle = restart(sequence, tag, past, cause)?;
         if obstacle.is_none() {
+            if sequences::label(sequence.oid).is_some_and(|label| label.floor.is_some()) {
+                sequence.set_label(Some(&SequenceLabel { generator: generator.clone(), floor: None }));
+            }
             return Ok(None);
         }
     }
@@ -83,9 +87,19 @@ pub fn raise(sequence: &Sequence, generator: &Generator, past: i64) -> Result<()
     if generators::standing()? == Some(Standing::Joined) || generators::is_stale_here(tag)? {
         return Ok(());
     }
-    if position::of_tag(generators::name(tag))?.is_none_or(|position| position.passed < past) {
+    if position::of_tag(generators::name(tag))?.map_or(0, |position| position.passed) < past {
         guards::supply_missing(sequence, tag, Some(past))?;
         generators::advance_by_hand(tag, past, false)?;
+    }
+    Ok(())
+}
+
+/// For a dump's `setval` without the preload. The first draw moves the generator, if the dump's own counter is too low.
+pub fn note_floor(sequence: &Sequence, label: &SequenceLabel, state: (i64, bool)) -> Result<()> {
+    let counter = label.generator.tag().map(|tag| Postgres.counter(tag)).transpose()?.flatten();
+    let floor = Some(sequence.passed(state)).filter(|&past| past > counter.map_or(0, |row| row.value));
+    if !sequence.is_exhausted(state) && floor > label.floor {
+        sequence.set_label(Some(&SequenceLabel { floor, ..label.clone() }));
     }
     Ok(())
 }

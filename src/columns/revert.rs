@@ -118,8 +118,7 @@ fn above(generator: &Generator, stored: i64) -> Result<(i64, bool)> {
 
 fn resume(sequence: &Sequence, (last, is_called): (i64, bool)) -> Result<()> {
     // Its columns may have been widened meanwhile.
-    let room = generators::narrowest(&inventory::of_sequence(sequence.oid)?)?.map_or(last, |(room, _)| room);
-    if room > sequence.options.max && sequence.options.limit() == i64::MAX {
+    if last > sequence.options.max && sequence.options.limit() == i64::MAX {
         sequence.alter("AS bigint");
     }
     let options = sequence.reread()?.options;

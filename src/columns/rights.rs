@@ -3,7 +3,7 @@
 //! Invariant: a role gets from a tag only what it could get from one of the tag's sequences.
 
 use super::sequences::{self, Sequence};
-use super::{bridge, generators, inventory};
+use super::{generators, inventory, presence};
 use crate::logic::error::{Error, Result};
 use crate::logic::time::CatalogVersion;
 use crate::pg::local::Local;
@@ -32,7 +32,7 @@ pub fn check_draw(raw_tag: &[u8]) -> Result<()> {
         allowed.insert(raw_tag.into());
         Ok(())
     }
-    if !bridge::is_needed() {
+    if !presence::is_needed() {
         return Ok(());
     }
     let occasion = (cache::version(), schema::user());

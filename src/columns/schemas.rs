@@ -3,7 +3,7 @@
 use super::batch::{self, Step};
 use super::inventory::{self, Column};
 use super::sequences::{self, Sequence};
-use super::{adopt, bridge, generators, revert, rights};
+use super::{adopt, generators, presence, revert, rights};
 use crate::logic::columns::label::{self, Generator, Kind, SchemaLabel};
 use crate::logic::error::{Error, Failure, Result};
 use crate::logic::fleet::protocol::to_json;
@@ -85,7 +85,7 @@ impl Step for Task {
 pub fn adopt(schema: &str, kind: Kind, is_dry_run: bool) -> Result<Vec<Row>> {
     let schema = find(schema)?;
     if !is_dry_run {
-        bridge::expect_adoption()?;
+        presence::expect_adoption()?;
         // The label comes first, so that no table that is created meanwhile is missed.
         batch::run(&[Task::Label(schema, Some(kind))])?.remove(0).map_err(Error::Relayed)?;
     }

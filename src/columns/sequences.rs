@@ -4,7 +4,7 @@
 //! redirected to its generator raises an error, and never gives a value that the generator may give too.
 //! Only a `setval` that goes past idgen opens it, and `bridge` closes it again before it next draws.
 
-use super::inventory;
+use super::pglogical;
 use crate::caller::visit;
 use crate::logic::columns::label::{self, SequenceLabel};
 use crate::logic::error::{Error, Result};
@@ -59,26 +59,6 @@ impl Sequence {
         }
     }
 
-    /// For a state that a user has asked for.
-    pub fn check_start(&self, state: (i64, bool)) -> Result<()> {
-        if self.passed(state) >= 0 {
-            return Ok(());
-        }
-        let widening = inventory::of_sequence(self.oid)?.first().map(inventory::Column::widening);
-        let remedy = widening.map(|widening| format!("To make room for more keys, run {widening}"));
-        Err(Error::Unsuitable {
-            what: self.place(),
-            problem: "cannot go on below 1, where every generator starts",
-            remedy,
-        })
-    }
-
-    /// Widening a serial leaves its sequence's type behind, which then sets no limit.
-    pub fn has_wider_columns(&self) -> Result<bool> {
-        let is_wider = |column: &inventory::Column| column.room.is_some_and(|room| room > self.options.max);
-        Ok(self.options.limit() == i64::MAX && inventory::of_sequence(self.oid)?.iter().any(is_wider))
-    }
-
     /// Its `last_value` and `is_called`, as they are stored.
     pub fn state(&self) -> (i64, bool) {
         pg::sequence::read(self.oid).map_or((self.options.start, false), |row| (row.last_value, row.is_called))
@@ -100,7 +80,8 @@ impl Sequence {
 
     /// Until a rollback. `state` is the position that it is to show.
     pub fn exhaust(&self, state: (i64, bool)) {
-        self.replace((self.options.max, true));
+        lock::take(self.oid, lock::Mode::Writers);
+        pg::sequence::renew(self.oid);
         self.exhaust_in_place(state);
         pg::sequence::write_for_crash(self.oid, exhausted(&self.options, (0, true)));
     }
@@ -111,6 +92,7 @@ impl Sequence {
         if pg::sequence::read(self.oid) != Some(row) {
             pg::sequence::write(self.oid, row);
         }
+        pglogical::show(self.oid, &self.options, state.0);
     }
 
     /// Gives it this state, until a rollback.
@@ -142,6 +124,10 @@ fn exhausted(options: &Options, (last_value, is_called): (i64, bool)) -> Row {
 /// None unless the sequence is adopted.
 pub fn label(sequence: u32) -> Option<SequenceLabel> {
     label::parse(&pg::label::get(Object::Relation(sequence))?).ok()
+}
+
+pub fn adopted() -> Vec<u32> {
+    pg::label::relations_with("")
 }
 
 /// The adopted ones that draw on a tag.

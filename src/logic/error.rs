@@ -396,7 +396,7 @@ impl Error {
             MayNotLabel => "That takes the database's owner, or EXECUTE on idgen_adopt.".into(),
             TagOfSequence { sequence, right, .. } => format!("Its owner can run GRANT {right} ON SEQUENCE {sequence} TO the role."),
             TagOfAnother { .. } => "Give the sequence another name, the same on every server.".into(),
-            LastvalMissed => "Call idgen.lastval() there.".into(),
+            LastvalMissed => "Call idgen.sequence_lastval() there.".into(),
             TooNarrow { widen, .. } => format!("This rewrites the tables as bigint, and keeps their views. Run {widen}"),
             TagTaken { .. } => "Pass a tag: another one, or this one to share it.".into(),
             TagInUse { .. } => "Change that default or drop its table first. idgen_revert() puts a sequence back.".into(),

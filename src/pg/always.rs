@@ -1,6 +1,6 @@
 //! Does the rewriter's work for an identity whose default names idgen. See `columns::defaults`.
 
-use super::stand_ins::OF_IDENTITY;
+use super::call::OF_IDENTITY;
 use super::{process, report, schema, text};
 use crate::logic::error::Error;
 use pgrx::pg_sys::{self, CmdType, Node, NodeTag, Oid, OverridingKind, Query, REGCLASSOID, TEXTOID};

@@ -11,6 +11,7 @@ use std::ffi::c_int;
 static VERSION: Local<Cell<CatalogVersion>> = Local::new(Cell::new(CatalogVersion(1)));
 static WATCHED: Local<RefCell<BTreeSet<u32>>> = Local::new(RefCell::new(BTreeSet::new()));
 static REPLICATED: Local<RefCell<Vec<u32>>> = Local::new(RefCell::new(Vec::new()));
+static ON_REBUILD: Local<Cell<fn()>> = Local::new(Cell::new(|| ()));
 static ANY_RELATION: Local<Cell<CatalogVersion>> = Local::new(Cell::new(CatalogVersion(1)));
 
 /// Changes when a watched relation changes, and when a schema or a role does. Read it before
@@ -75,9 +76,11 @@ pub fn invalidate_on_rollback() {
     }
 }
 
-pub fn install_callbacks() {
+/// `on_rebuild` runs whenever a relation's cache entry may have been rebuilt.
+pub(super) fn install(on_rebuild: fn()) {
+    ON_REBUILD.set(on_rebuild);
     use pg_sys::SysCacheIdentifier::{AUTHMEMROLEMEM, AUTHOID, NAMESPACEOID, TYPEOID};
-    // SAFETY: called once, while preloading. Backends inherit them.
+    // SAFETY: called once. Backends inherit them.
     unsafe {
         pg_sys::CacheRegisterRelcacheCallback(Some(relation_changed), Datum::null());
         for cache in [NAMESPACEOID, AUTHOID, AUTHMEMROLEMEM] {
@@ -102,7 +105,7 @@ extern "C-unwind" fn relation_changed(_: Datum, relation: Oid) {
     if unsafe { pg_sys::replorigin_session_origin } != 0 {
         REPLICATED.borrow_mut().push(relation.to_u32());
     }
-    super::identity::renew();
+    ON_REBUILD.get()();
     ANY_RELATION.set(CatalogVersion(ANY_RELATION.get().0 + 1));
     if relation == Oid::INVALID || WATCHED.borrow().contains(&relation.to_u32()) {
         forget();

@@ -5,9 +5,10 @@ use super::text;
 use pgrx::{pg_sys, varlena};
 use std::ffi::{CStr, c_int, c_void};
 
-/// Exports each `$function`, a `fn(Call) -> Result<Datum>`, under the same two symbols as `#[pg_extern]`.
-macro_rules! row_function {
-    ($($function:ident),+) => {$(
+/// Exports `$function`, which takes a `Call` and gives a `Result`, under the same two symbols as
+/// `#[pg_extern]`. `$finish` makes a datum of its result and the call, outside any guard.
+macro_rules! export {
+    ($function:ident, $finish:expr) => {
         #[allow(unsafe_code)]
         const _: () = {
             #[unsafe(export_name = concat!("pg_finfo_", stringify!($function), "_wrapper"))]
@@ -17,46 +18,30 @@ macro_rules! row_function {
 
             #[unsafe(export_name = concat!(stringify!($function), "_wrapper"))]
             unsafe extern "C-unwind" fn entry(info: pgrx::pg_sys::FunctionCallInfo) -> pgrx::pg_sys::Datum {
-                // SAFETY: PostgreSQL passes a live call, and no Rust frame lies beyond this one.
-                unsafe {
-                    let call = $crate::pg::call::Call::new(info);
-                    let work = move || $function(call).unwrap_or_else(|error| $crate::pg::report::raise(error));
-                    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))
-                        .unwrap_or_else(|panic| $crate::pg::call::rethrow(panic))
-                }
-            }
-        };
-    )+};
-}
-pub(crate) use row_function;
-
-/// The same for a function in the place of one of PostgreSQL's. It gives None to have that one answer.
-macro_rules! stand_in {
-    ($($function:ident for $original:expr),+) => {$(
-        #[allow(unsafe_code)]
-        const _: () = {
-            #[unsafe(export_name = concat!("pg_finfo_", stringify!($function), "_wrapper"))]
-            extern "C" fn info() -> &'static pgrx::pg_sys::Pg_finfo_record {
-                &pgrx::pg_sys::Pg_finfo_record { api_version: 1 }
-            }
-
-            #[unsafe(export_name = concat!(stringify!($function), "_wrapper"))]
-            unsafe extern "C-unwind" fn entry(info: pgrx::pg_sys::FunctionCallInfo) -> pgrx::pg_sys::Datum {
-                // SAFETY: PostgreSQL passes a live call with the original's arguments, and this frame owns nothing.
+                // SAFETY: PostgreSQL passes a live call, and no Rust frame lies beyond this one, which owns nothing.
                 unsafe {
                     let call = $crate::pg::call::Call::new(info);
                     let work = move || $function(call).unwrap_or_else(|error| $crate::pg::report::raise(error));
                     match std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)) {
-                        Ok(Some(value)) => value,
-                        Ok(None) => $crate::pg::stand_ins::pass_on($original, info),
+                        Ok(result) => $finish(result, info),
                         Err(panic) => $crate::pg::call::rethrow(panic),
                     }
                 }
             }
         };
-    )+};
+    };
 }
-pub(crate) use stand_in;
+pub(crate) use export;
+
+/// Exports each `$function`, a `fn(Call) -> Result<Datum>`.
+macro_rules! row_function {
+    ($($function:ident),+) => {$($crate::pg::call::export!($function, |datum, _| datum);)+};
+}
+pub(crate) use row_function;
+
+/// As a call's collation, this marks the draw of an identity, which needs no right. No collation has
+/// the number, so no user can write such a call.
+pub(super) const OF_IDENTITY: pg_sys::Oid = pg_sys::RelationRelationId;
 
 /// pgrx's guard is never inlined, and costs as much as the cheapest functions, so only errors go through it.
 ///
@@ -92,7 +77,7 @@ impl Call {
         unsafe {
             let expression = (*self.0).flinfo.as_ref().map_or(std::ptr::null_mut(), |site| site.fn_expr);
             pgrx::is_a(expression, pg_sys::NodeTag::T_FuncExpr)
-                && (*expression.cast::<pg_sys::FuncExpr>()).inputcollid == super::stand_ins::OF_IDENTITY
+                && (*expression.cast::<pg_sys::FuncExpr>()).inputcollid == OF_IDENTITY
         }
     }
 

@@ -6,6 +6,7 @@
 //! therefore becomes `COALESCE(idgen.call_in_copy(a, f), <an identity's next value>)`. The second
 //! arm never runs, but keeps the whole volatile for everyone but `COPY`.
 
+use super::call::OF_IDENTITY;
 use super::{identity, planner, schema, stand_ins};
 use pgrx::PgBox;
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo, NodeTag, Oid};
@@ -30,7 +31,7 @@ pub fn rewrite(request: &pgrx::Internal) -> Datum {
         }
         // Anywhere else the result could be shown, or sent to another server, and it has no SQL.
         if request.root.is_null() && CStr::from_ptr((*pg_sys::CurrentMemoryContext).name) == c"COPY" {
-            if call.inputcollid == stand_ins::OF_IDENTITY {
+            if call.inputcollid == OF_IDENTITY {
                 identity::note_planned();
             }
             if let Some(batched) = for_batches(&call) {

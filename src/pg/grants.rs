@@ -43,7 +43,7 @@ pub(super) unsafe fn grant_seat_too(statement: &pg_sys::GrantStmt) {
 /// # Safety
 /// The statement must be well formed.
 pub(super) unsafe fn update(statement: &pg_sys::GrantStmt, tell: impl Fn(String)) -> bool {
-    const RETIRED: [&str; 10] = [
+    const RETIRED: [&str; 14] = [
         "entry",
         "to_unix",
         "from_unix",
@@ -54,6 +54,10 @@ pub(super) unsafe fn update(statement: &pg_sys::GrantStmt, tell: impl Fn(String)
         "stored_number",
         "snowflake_reach",
         "list_columns",
+        "nextval",
+        "currval",
+        "lastval",
+        "setval",
     ];
     let is_on_functions =
         matches!(statement.objtype, pg_sys::ObjectType::OBJECT_FUNCTION | pg_sys::ObjectType::OBJECT_ROUTINE);
@@ -69,14 +73,17 @@ pub(super) unsafe fn update(statement: &pg_sys::GrantStmt, tell: impl Fn(String)
         for function in functions.iter_ptr() {
             let name = PgList::<pg_sys::String>::from_pg((*function).objname);
             let name: Vec<_> = name.iter_ptr().map(|part| CStr::from_ptr((*part).sval).to_string_lossy()).collect();
+            let is_unknown = || pg_sys::LookupFuncWithArgs(statement.objtype, function, true) == pg_sys::InvalidOid;
             match &name[..] {
-                [schema, last] if schema == "idgen" && RETIRED.contains(&&**last) && functions.len() == 1 => {
+                [schema, last]
+                    if schema == "idgen" && RETIRED.contains(&&**last) && functions.len() == 1 && is_unknown() =>
+                {
                     return false;
                 }
                 [.., last]
                     if last == "opaque_create"
                         && PgList::<pg_sys::Node>::from_pg((*function).objargs).len() == 3
-                        && pg_sys::LookupFuncWithArgs(statement.objtype, function, true) == pg_sys::InvalidOid =>
+                        && is_unknown() =>
                 {
                     ((*function).objargs, (*function).objfuncargs) = (std::ptr::null_mut(), std::ptr::null_mut());
                     (*function).args_unspecified = true;

@@ -41,7 +41,7 @@ pub(super) fn install() {
             reveal();
         }
     }
-    // SAFETY: called once, while preloading. Both run before an abort closes the table.
+    // SAFETY: called once. Both run before an abort closes the table.
     unsafe {
         pg_sys::RegisterXactCallback(Some(ended), null_mut());
         pg_sys::RegisterSubXactCallback(Some(part_ended), null_mut());

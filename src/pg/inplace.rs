@@ -160,6 +160,27 @@ impl Table {
         }
     }
 
+    /// An ordinary update of a `bytea` column, in a row that this transaction has inserted.
+    pub fn set_bytes(&self, key: &str, mut column: c_int, bytes: &[u8]) {
+        let mut value = bytes.into_datum().expect("not null");
+        // SAFETY: the tuple belongs to this relation, whose indexes are plain ones.
+        unsafe {
+            pg_sys::CommandCounterIncrement();
+            let found = self.first(&mut [equal_to(key)]).expect("it was just inserted");
+            let row = pg_sys::heap_modify_tuple_by_cols(
+                found.tuple,
+                (*self.relation).rd_att,
+                1,
+                &mut column,
+                &mut value,
+                &mut false,
+            );
+            pg_sys::CatalogTupleUpdate(self.relation, &mut (*row).t_self, row);
+            pg_sys::systable_endscan(found.scan);
+            pg_sys::CommandCounterIncrement();
+        }
+    }
+
     /// Takes a row out of this transaction.
     ///
     /// # Safety

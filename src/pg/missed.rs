@@ -1,7 +1,6 @@
 //! Explains the error of a draw that has gone past every stand-in, such as one in another extension's C code.
 
 use super::local::Local;
-use super::stand_ins;
 use pgrx::{PgSqlErrorCode, pg_sys};
 use std::cell::Cell;
 use std::ffi::CStr;
@@ -11,9 +10,12 @@ const HINT: &CStr =
     or give the sequence back with idgen_revert().";
 
 static NEXT: Local<Cell<pg_sys::emit_log_hook_type>> = Local::new(Cell::new(None));
+static IS_NEEDED: Local<Cell<fn() -> bool>> = Local::new(Cell::new(|| false));
 static IS_ON_PURPOSE: Local<Cell<bool>> = Local::new(Cell::new(false));
 
-pub(super) fn install() {
+/// `is_needed` must not read the catalog.
+pub(super) fn install(is_needed: fn() -> bool) {
+    IS_NEEDED.set(is_needed);
     // SAFETY: this is when the hook may be set.
     unsafe {
         NEXT.set(pg_sys::emit_log_hook);
@@ -38,7 +40,7 @@ unsafe extern "C-unwind" fn add_hint(error: *mut pg_sys::ErrorData) {
     // SAFETY: PostgreSQL passes a live error, and frees its hint along with it.
     unsafe {
         let is_exhausted = (*error).sqlerrcode == PgSqlErrorCode::ERRCODE_SEQUENCE_GENERATOR_LIMIT_EXCEEDED as i32;
-        if is_exhausted && !IS_ON_PURPOSE.take() && stand_ins::are_on() && (*error).hint.is_null() {
+        if is_exhausted && !IS_ON_PURPOSE.take() && IS_NEEDED.get()() && (*error).hint.is_null() {
             (*error).hint = MemoryContextStrdup((*error).assoc_context, HINT.as_ptr());
         }
         NEXT.get().into_iter().for_each(|next| next(error));

@@ -39,3 +39,12 @@ pub mod wal;
 pub mod xact;
 
 pub const IS_17_OR_LATER: bool = cfg!(not(any(feature = "pg15", feature = "pg16")));
+
+/// Without the preload only this session's queries are covered, which is enough to restore a dump.
+pub fn install_stand_ins(hooks: stand_ins::Hooks) {
+    cache::install(identity::renew);
+    stand_ins::install(hooks);
+    planner::install();
+    scan::install();
+    identity::install();
+}

@@ -121,7 +121,7 @@ pub fn read(sequence: u32) -> Option<Row> {
         let row = is_there.then(|| {
             let buffer = pg_sys::ReadBuffer(relation, 0);
             pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_SHARE as c_int);
-            let row = row_in(pg_sys::BufferGetPage(buffer)).read();
+            let row = row_in(pg_sys::BufferGetPage(buffer), 1).read();
             pg_sys::UnlockReleaseBuffer(buffer);
             row
         });
@@ -132,7 +132,32 @@ pub fn read(sequence: u32) -> Option<Row> {
 
 /// In place, as `setval` writes, but `currval` stays as it is. The caller must hold a lock on the sequence.
 pub fn write(sequence: u32, row: Row) {
-    // SAFETY: the page is a sequence's, and is changed under its lock.
+    // SAFETY: the page is a sequence's.
+    change_page(sequence, |page| unsafe { set(row_in(page, 1), row) })
+}
+
+/// Hides the sequence's row from scans, and shows them a second with at least this `last_value`, which
+/// it returns. PostgreSQL's sequence functions go on reading the first, and a new file has only that.
+pub fn show_to_scans(sequence: u32, last_value: i64) -> i64 {
+    // SAFETY: the page is a sequence's, which has room for a copy of its one small row.
+    change_page(sequence, |page| unsafe {
+        let mut shown = last_value;
+        if pg_sys::PageGetMaxOffsetNumber(page) == 1 {
+            let (first, length) = (header_in(page, 1), (*pg_sys::PageGetItemId(page, 1)).lp_len());
+            pg_sys::PageAddItemExtended(page, first.cast(), length as usize, 2, pg_sys::PAI_IS_HEAP as c_int);
+            (*header_in(page, 2)).t_ctid.ip_posid = 2;
+            (*first).t_infomask &= !(pg_sys::HEAP_XMIN_COMMITTED as u16);
+            (*first).t_infomask |= pg_sys::HEAP_XMIN_INVALID as u16;
+        } else {
+            shown = shown.max((*row_in(page, 2)).last_value);
+        }
+        set(row_in(page, 2), Row { last_value: shown, log_cnt: 0, is_called: true });
+        shown
+    })
+}
+
+fn change_page<R>(sequence: u32, change: impl FnOnce(pg_sys::Page) -> R) -> R {
+    // SAFETY: the caller has the sequence locked, and the page is changed under its own lock.
     unsafe {
         let relation = pgrx::PgRelation::open(sequence.into());
         // So that the commit flushes it.
@@ -140,13 +165,15 @@ pub fn write(sequence: u32, row: Row) {
         let buffer = pg_sys::ReadBuffer(relation.as_ptr(), 0);
         pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_EXCLUSIVE as c_int);
         let record = pg_sys::GenericXLogStart(relation.as_ptr());
-        set(pg_sys::GenericXLogRegisterBuffer(record, buffer, pg_sys::GENERIC_XLOG_FULL_IMAGE as c_int), row);
+        let result =
+            change(pg_sys::GenericXLogRegisterBuffer(record, buffer, pg_sys::GENERIC_XLOG_FULL_IMAGE as c_int));
         pg_sys::GenericXLogFinish(record);
         pg_sys::UnlockReleaseBuffer(buffer);
+        result
     }
 }
 
-/// The same for what an unlogged sequence starts from after a crash.
+/// Writes what an unlogged sequence starts from after a crash.
 pub fn write_for_crash(sequence: u32, row: Row) {
     // SAFETY: the caller holds a lock. The page is changed, logged and flushed as PostgreSQL does when it makes it.
     unsafe {
@@ -156,7 +183,7 @@ pub fn write_for_crash(sequence: u32, row: Row) {
             let buffer = pg_sys::ReadBufferExtended(relation.as_ptr(), fork, 0, mode, std::ptr::null_mut());
             pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_EXCLUSIVE as c_int);
             pg_sys::CritSectionCount += 1;
-            set(pg_sys::BufferGetPage(buffer), row);
+            set(row_in(pg_sys::BufferGetPage(buffer), 1), row);
             pg_sys::MarkBufferDirty(buffer);
             pg_sys::log_newpage_buffer(buffer, true);
             pg_sys::CritSectionCount -= 1;
@@ -182,21 +209,22 @@ fn is_unlogged(relation: &pg_sys::RelationData) -> bool {
 }
 
 /// # Safety
-/// The page must be a sequence's.
-unsafe fn row_in(page: pg_sys::Page) -> *mut Row {
+/// The page must be a sequence's, and have that row.
+unsafe fn header_in(page: pg_sys::Page, number: u16) -> pg_sys::HeapTupleHeader {
     // SAFETY: as required.
-    unsafe {
-        let header: pg_sys::HeapTupleHeader = pg_sys::PageGetItem(page, pg_sys::PageGetItemId(page, 1)).cast();
-        header.byte_add((*header).t_hoff.into()).cast()
-    }
+    unsafe { pg_sys::PageGetItem(page, pg_sys::PageGetItemId(page, number)).cast() }
 }
 
 /// # Safety
-/// As for `row_in`. It writes field by field, since the tuple lacks the struct's padding.
-unsafe fn set(page: pg_sys::Page, Row { last_value, log_cnt, is_called }: Row) {
+/// As for `header_in`.
+unsafe fn row_in(page: pg_sys::Page, number: u16) -> *mut Row {
     // SAFETY: as required.
-    unsafe {
-        let row = row_in(page);
-        ((*row).last_value, (*row).log_cnt, (*row).is_called) = (last_value, log_cnt, is_called);
-    }
+    unsafe { header_in(page, number).byte_add((*header_in(page, number)).t_hoff.into()).cast() }
+}
+
+/// # Safety
+/// `row` must come from `row_in`. It writes field by field, since the tuple lacks the struct's padding.
+unsafe fn set(row: *mut Row, Row { last_value, log_cnt, is_called }: Row) {
+    // SAFETY: as required.
+    unsafe { ((*row).last_value, (*row).log_cnt, (*row).is_called) = (last_value, log_cnt, is_called) }
 }

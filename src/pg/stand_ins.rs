@@ -6,31 +6,38 @@
 //!
 //! Invariant: no such copy is written back to the catalog. A statement that could do so runs with them as they were.
 
+use super::call::{Call, OF_IDENTITY};
 use super::local::Local;
-use super::{cache, schema, xact};
+use super::{cache, missed, process, schema, xact};
 use crate::logic::time::CatalogVersion;
 use pgrx::pg_sys::{self, BOOLOID, CoercionForm, Datum, FunctionCallInfo, INT8OID, Node, NodeTag, Oid, REGCLASSOID};
 use pgrx::{PgList, pg_guard};
 use std::cell::Cell;
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, CString, c_int};
+
+/// Exports each `$function`, a `fn(Call) -> Result<Option<Datum>>`, which gives None to have `$original` answer.
+macro_rules! stand_in {
+    ($($function:ident for $original:expr),+) => {$(
+        $crate::pg::call::export!($function, |answer: Option<_>, info| {
+            answer.unwrap_or_else(|| $crate::pg::stand_ins::pass_on($original, info))
+        });
+    )+};
+}
+pub(crate) use stand_in;
 
 /// From PostgreSQL 18.
 pub const F_PG_GET_SEQUENCE_DATA: u32 = 6427;
 
-/// As a call's collation, this marks the draw of an identity, which needs no right. No collation has
-/// the number, so no user can write such a call.
-pub(super) const OF_IDENTITY: Oid = pg_sys::RelationRelationId;
-
-/// Each of PostgreSQL's functions, and the one in the schema `idgen` that stands in for it.
+/// Each of PostgreSQL's functions, and what follows `idgen.sequence_` in the name of its stand-in.
 const STAND_INS: &[(u32, &CStr, &[Oid])] = &[
     (pg_sys::F_NEXTVAL, c"nextval", &[REGCLASSOID]),
     (pg_sys::F_CURRVAL, c"currval", &[REGCLASSOID]),
     (pg_sys::F_LASTVAL, c"lastval", &[]),
     (pg_sys::F_SETVAL_REGCLASS_INT8, c"setval", &[REGCLASSOID, INT8OID]),
     (pg_sys::F_SETVAL_REGCLASS_INT8_BOOL, c"setval", &[REGCLASSOID, INT8OID, BOOLOID]),
-    (pg_sys::F_PG_SEQUENCE_LAST_VALUE, c"sequence_last_value", &[REGCLASSOID]),
+    (pg_sys::F_PG_SEQUENCE_LAST_VALUE, c"last_value", &[REGCLASSOID]),
     #[cfg(feature = "pg18")]
-    (F_PG_GET_SEQUENCE_DATA, c"sequence_data", &[REGCLASSOID]),
+    (F_PG_GET_SEQUENCE_DATA, c"data", &[REGCLASSOID]),
 ];
 
 #[derive(Clone, Copy)]
@@ -52,23 +59,21 @@ struct Armed {
 }
 
 static HOOKS: Local<Cell<Option<Hooks>>> = Local::new(Cell::new(None));
+static IS_PRELOADED: Local<Cell<bool>> = Local::new(Cell::new(false));
 static ARMED: Local<Cell<Armed>> = Local::new(Cell::new(Armed { version: CatalogVersion(0), is_on: false }));
 /// The transaction and the subtransaction of a running statement that may write a function's row.
 static SUSPENDED_IN: Local<Cell<Option<(u32, pg_sys::SubTransactionId)>>> = Local::new(Cell::new(None));
 
-/// While preloading.
-pub fn install(hooks: Hooks) {
+pub(super) fn install(hooks: Hooks) {
     extern "C-unwind" fn function_changed(_: Datum, _cache: c_int, _hash: u32) {
         ARMED.set(Armed { version: CatalogVersion(0), ..ARMED.get() });
     }
     HOOKS.set(Some(hooks));
+    IS_PRELOADED.set(process::is_preloading());
     let functions = pg_sys::SysCacheIdentifier::PROCOID as c_int;
-    // SAFETY: called once, while preloading. Backends inherit it.
+    // SAFETY: called once. Backends inherit it.
     unsafe { pg_sys::CacheRegisterSyscacheCallback(functions, Some(function_changed), Datum::null()) };
-    super::planner::install();
-    super::scan::install();
-    super::identity::install();
-    super::missed::install();
+    missed::install(|| ARMED.get().is_on);
 }
 
 pub(super) fn hooks() -> Hooks {
@@ -93,11 +98,6 @@ pub(super) fn arm() -> bool {
     if armed.version == cache::version() { armed.is_on } else { look_again() }
 }
 
-/// As of the last `arm`.
-pub(super) fn are_on() -> bool {
-    ARMED.get().is_on
-}
-
 /// Runs a statement that may write a function's row. An error may jump over this frame.
 pub(super) fn suspended(statement: impl FnOnce()) {
     #[pg_guard]
@@ -115,7 +115,7 @@ pub(super) fn suspended(statement: impl FnOnce()) {
 
 fn set_support(armed: Armed) {
     // First, so that a change during the lookups is not lost.
-    if !ARMED.replace(armed).is_on && !armed.is_on {
+    if !ARMED.replace(armed).is_on && !armed.is_on || !IS_PRELOADED.get() {
         return;
     }
     let support = armed.is_on.then(|| schema::function(c"plan_generator", &[pg_sys::INTERNALOID])).flatten();
@@ -153,13 +153,18 @@ pub(super) unsafe fn find(call: &pg_sys::FuncExpr) -> Option<Oid> {
     {
         return None;
     }
-    schema::function(name, arguments)
+    look_up(name, arguments)
+}
+
+/// Until the extension is updated, it has the shorter name.
+fn look_up(name: &CStr, arguments: &[Oid]) -> Option<Oid> {
+    let full = CString::new([b"sequence_", name.to_bytes()].concat()).expect("made of a C string");
+    schema::function(&full, arguments).or_else(|| schema::function(name, arguments))
 }
 
 /// The expression to evaluate in place of an identity's, if any.
 pub(super) fn for_identity(next: &pg_sys::NextValueExpr) -> Option<*mut Node> {
-    let stand_in =
-        schema::function(c"nextval", &[REGCLASSOID]).filter(|_| !(hooks().is_left_alone)(next.seqid.to_u32()))?;
+    let stand_in = look_up(c"nextval", &[REGCLASSOID]).filter(|_| !(hooks().is_left_alone)(next.seqid.to_u32()))?;
     let cast = match next.typeId {
         pg_sys::INT2OID => Some(pg_sys::F_INT2_INT8),
         pg_sys::INT4OID => Some(pg_sys::F_INT4_INT8),
@@ -194,11 +199,11 @@ pub unsafe fn pass_on(original: u32, info: FunctionCallInfo) -> Datum {
     // SAFETY: as required.
     unsafe {
         if original == pg_sys::F_NEXTVAL {
-            let call = super::call::Call::new(info);
+            let call = Call::new(info);
             let sequence = call.oid(0).unwrap_or_default().into();
-            return super::missed::on_purpose(|| nextval_internal(sequence, !call.is_of_identity())).into();
+            return missed::on_purpose(|| nextval_internal(sequence, !call.is_of_identity())).into();
         }
-        let has_two = original == pg_sys::F_SETVAL_REGCLASS_INT8_BOOL && super::call::Call::new(info).count() == 2;
+        let has_two = original == pg_sys::F_SETVAL_REGCLASS_INT8_BOOL && Call::new(info).count() == 2;
         let mut function = pg_sys::FmgrInfo::default();
         fmgr_info(if has_two { pg_sys::F_SETVAL_REGCLASS_INT8 } else { original }.into(), &mut function);
         function.fn_addr.map_or(Datum::null(), |entry| entry(info))

@@ -46,7 +46,7 @@ pub struct Hooks {
     pub changed: fn(),
     /// After a statement that makes or alters a subscription, and whether it turns one on or off.
     pub subscribed: fn(bool) -> Result<()>,
-    /// After such a statement, and one that creates Citus.
+    /// After such a statement, and one that creates Citus or pglogical.
     pub reach_changed: fn() -> Result<()>,
     /// Just before the commit of a transaction that drops idgen.
     pub extension_dropped: fn(),
@@ -149,8 +149,9 @@ unsafe extern "C-unwind" fn process_utility(
             _ => None,
         };
         let is_change = matches!((*statement).type_, T_AlterTableStmt | T_AlterDomainStmt | T_SecLabelStmt);
-        let is_citus = (*statement).type_ == T_CreateExtensionStmt
-            && CStr::from_ptr((*statement.cast::<pg_sys::CreateExtensionStmt>()).extname) == c"citus";
+        let is_neighbour = (*statement).type_ == T_CreateExtensionStmt
+            && [c"citus", c"pglogical"]
+                .contains(&CStr::from_ptr((*statement.cast::<pg_sys::CreateExtensionStmt>()).extname));
         let next = installed().next_utility.unwrap_or(standard_ProcessUtility);
         run(statement, || next(plan, text, is_read_only, context, parameters, environment, receiver, completion));
         if is_watched && TOUCHED.borrow().len() > outer_count {
@@ -162,7 +163,7 @@ unsafe extern "C-unwind" fn process_utility(
         if let Some(is_enabling) = subscribing {
             subscribed(is_enabling);
         }
-        if subscribing.is_some() || is_citus {
+        if subscribing.is_some() || is_neighbour {
             reach_changed();
         }
         if !is_part && !IS_MUTED.get() {

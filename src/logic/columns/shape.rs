@@ -127,7 +127,9 @@ fn source(name: &str, arguments: &[Expr]) -> Option<Source> {
             constant(tag).map(Generator::Segment).map(Source::Direct)
         }
         ("idgen.segment_next_scoped", [tag, ..]) => constant(tag).map(Source::Scopes),
-        ("nextval" | "idgen.nextval", &[Expr::Integer(sequence)]) => Some(Source::Sequence(sequence as u32)),
+        ("nextval" | "idgen.nextval" | "idgen.serial_next", &[Expr::Integer(sequence)]) => {
+            Some(Source::Sequence(sequence as u32))
+        }
         ("idgen.serial_next", _) => adopted(None),
         ("idgen.identity_by_default", _) => adopted(Some(Identity::ByDefault)),
         ("idgen.identity_always", _) => adopted(Some(Identity::Always)),

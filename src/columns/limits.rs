@@ -1,0 +1,32 @@
+//! The two ends of an adopted sequence's range.
+
+use super::inventory::{self, Column};
+use super::sequences::{self, Sequence};
+use crate::logic::error::{Error, Result};
+use crate::pg;
+
+/// For a state that a user has asked for.
+pub fn check_start(sequence: &Sequence, state: (i64, bool)) -> Result<()> {
+    if sequence.passed(state) >= 0 {
+        return Ok(());
+    }
+    let widening = inventory::of_sequence(sequence.oid)?.first().map(Column::widening);
+    let remedy = widening.map(|widening| format!("To make room for more keys, run {widening}"));
+    Err(Error::Unsuitable {
+        what: sequence.place(),
+        problem: "cannot go on below 1, where every generator starts",
+        remedy,
+    })
+}
+
+/// Widening a serial leaves its sequence's type behind, which then sets no limit. Nor does it for snowflake IDs.
+pub fn may_pass_max(&Sequence { oid, options, .. }: &Sequence) -> Result<bool> {
+    if options.limit() < i64::MAX || options.max == i64::MAX {
+        return Ok(false);
+    }
+    if sequences::label(oid).is_some_and(|label| label.generator.tag().is_none()) {
+        return Ok(true);
+    }
+    let own = pg::sequence::table(oid).map_or(Ok(Vec::new()), inventory::of_table)?;
+    Ok(own.iter().any(|column| column.sequence() == Some(oid) && column.room.is_some_and(|room| room > options.max)))
+}
