@@ -77,6 +77,37 @@ fn every_way_to_read_a_position_gives_the_true_one() {
 }
 
 #[test]
+fn a_position_is_true_in_every_part_of_a_query() {
+    compare(
+        "SELECT count(*), max(last_value) FROM s;
+         SELECT n FROM s AS renamed (n) WHERE is_called;
+         SELECT last_value FROM s UNION ALL SELECT last_value FROM orders_id_seq;
+         WITH held AS MATERIALIZED (SELECT last_value FROM s) TABLE held;
+         SELECT id FROM orders WHERE id IN (SELECT last_value FROM orders_id_seq);
+         SELECT id, last_value FROM orders LEFT JOIN orders_id_seq ON id = last_value ORDER BY 1;
+         SELECT to_jsonb(whole) - 'log_cnt' FROM (SELECT * FROM s) whole;
+         UPDATE orders SET k = last_value FROM s RETURNING k;
+         MERGE INTO orders USING s ON false WHEN NOT MATCHED THEN INSERT (k) VALUES (last_value);
+         COPY (SELECT last_value FROM s) TO STDOUT;
+         ! SELECT FROM s FOR UPDATE;
+         ! UPDATE s SET last_value = 1;
+         ALTER TABLE orders ENABLE ROW LEVEL SECURITY;
+         CREATE POLICY newest ON orders USING (id = (SELECT last_value FROM orders_id_seq));
+         GRANT SELECT ON orders_id_seq TO app; SET ROLE app;
+         SELECT id FROM orders;
+         RESET ROLE;
+         SELECT count(set_config(name, 'on', false)) FROM pg_settings WHERE name IN ('force_parallel_mode', 'debug_parallel_query');
+         SELECT last_value, pg_sequence_last_value('s') FROM s;
+         SELECT last_value FROM s;
+         BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+         SELECT last_value FROM s;
+         2: SELECT nextval('s');
+         SELECT last_value FROM s;
+         COMMIT",
+    );
+}
+
+#[test]
 fn copy_draws_and_recalls_as_insert_does() {
     let copies =
         ["orders", "strict", "loose", "parts", "typed", "coded", "rooted", "current", "temporary", "late", "triggered"];
@@ -121,6 +152,14 @@ fn nextval_works_where_postgresql_does_not_plan_it() {
          EXECUTE given(nextval('s'));
          CREATE TABLE made AS EXECUTE given(nextval('s'));
          EXPLAIN (ANALYZE, COSTS OFF, TIMING OFF, SUMMARY OFF, BUFFERS OFF) EXECUTE given(nextval('s'));
+         CREATE TRIGGER counted BEFORE UPDATE ON typed FOR EACH ROW WHEN (nextval('s') > 0)
+         EXECUTE FUNCTION suppress_redundant_updates_trigger();
+         UPDATE typed SET k = 7;
+         ALTER TABLE coded ADD CHECK (nextval('s') > 0);
+         INSERT INTO coded DEFAULT VALUES RETURNING id;
+         CREATE DOMAIN counting AS integer CHECK (nextval('s') > 0);
+         SELECT 1::counting;
+         CREATE TABLE parts_next PARTITION OF parts FOR VALUES IN (nextval('s'));
          SELECT nextval('s'), lastval()",
     );
 }

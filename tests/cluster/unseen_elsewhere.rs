@@ -9,6 +9,8 @@ use idgen_tests::{Ledger, Server};
 const ADOPT: &str = "SELECT count(*) FROM idgen_adopt_schema('public') WHERE outcome = 'skipped'";
 const ORDERS: &str = "CREATE TABLE orders (id serial PRIMARY KEY)";
 const NEXT: &str = "INSERT INTO orders DEFAULT VALUES RETURNING id";
+/// Where the position cannot be exact, it is above the keys and far from the end.
+const COVERS: &str = "SELECT last_value BETWEEN (SELECT max(id) FROM orders) AND 100000000 FROM orders_id_seq";
 
 fn without_idgen() -> Server {
     let mut server = Server::create(&bindir(), &["shared_preload_libraries = ''"]);
@@ -79,6 +81,26 @@ fn the_owner_of_the_tables_can_dump_them() {
     }
 }
 
+#[test]
+fn a_position_covers_the_keys_on_a_standby_in_its_dump_and_after_a_crash() {
+    let mut primary = Server::start(&[LOCAL]);
+    primary.sql(ORDERS);
+    assert_eq!(primary.number(ADOPT), 0);
+    let standby = primary.standby(primary.port, &[]);
+    primary.sql("INSERT INTO orders SELECT FROM generate_series(1, 2500)");
+    standby.catch_up_with(&primary);
+    assert_eq!(standby.sql(COVERS), "t");
+    let copy = without_idgen();
+    copy.restore(&standby.dump(&["--table=orders", "--no-security-labels"]), &[]);
+    assert!(copy.number(NEXT) > 2500);
+
+    primary.crash();
+    primary.boot();
+    assert_eq!(primary.sql(COVERS), "t");
+    let position = primary.number("SELECT last_value FROM orders_id_seq");
+    assert!(primary.number(NEXT) > position);
+}
+
 /// An allocator and a member, which have both drawn keys for `orders`.
 fn fleet(ledger: &Ledger) -> [Server; 2] {
     let allocator = Server::start(&[LOCAL]);
@@ -95,15 +117,14 @@ fn fleet(ledger: &Ledger) -> [Server; 2] {
 fn a_members_position_covers_its_keys_and_setting_it_back_costs_no_shard_its_key() {
     let ledger = Ledger::default();
     let mut servers = fleet(&ledger);
-    let covers = "SELECT last_value BETWEEN (SELECT max(id) FROM orders) AND 100000000 FROM orders_id_seq";
-    assert_eq!(servers[1].sql(covers), "t");
+    assert_eq!(servers[1].sql(COVERS), "t");
     servers[1].crash();
     servers[1].boot();
-    assert_eq!(servers[1].sql(covers), "t");
+    assert_eq!(servers[1].sql(COVERS), "t");
     servers[1].sql("SELECT setval('orders_id_seq', last_value - 1) FROM orders_id_seq");
     for server in &servers {
         ledger.try_insert(&mut server.connect(), 5000).unwrap();
-        assert_eq!(server.sql(covers), "t");
+        assert_eq!(server.sql(COVERS), "t");
     }
     ledger.check();
 }
