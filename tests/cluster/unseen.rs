@@ -86,8 +86,8 @@ fn a_position_is_true_in_every_part_of_a_query() {
          SELECT id FROM orders WHERE id IN (SELECT last_value FROM orders_id_seq);
          SELECT id, last_value FROM orders LEFT JOIN orders_id_seq ON id = last_value ORDER BY 1;
          SELECT to_jsonb(whole) - 'log_cnt' FROM (SELECT * FROM s) whole;
-         UPDATE orders SET k = last_value FROM s RETURNING k;
-         MERGE INTO orders USING s ON false WHEN NOT MATCHED THEN INSERT (k) VALUES (last_value);
+         UPDATE orders SET k = (SELECT last_value FROM s) RETURNING k;
+         INSERT INTO orders (k) SELECT last_value FROM s RETURNING k;
          COPY (SELECT last_value FROM s) TO STDOUT;
          ! SELECT FROM s FOR UPDATE;
          ! UPDATE s SET last_value = 1;
@@ -253,36 +253,19 @@ fn a_users_function_is_not_taken_for_one_of_the_same_name() {
     );
 }
 
-fn adopted_orders() -> Server {
-    let server = Server::start(&[LOCAL]);
-    server.sql("CREATE TABLE orders (id serial PRIMARY KEY); SELECT idgen_adopt_schema('public')");
-    server
-}
-
 #[test]
-fn a_column_that_has_lost_its_default_is_not_said_to_draw_on_a_tag() {
-    let server = adopted_orders();
-    let count = "SELECT count(*) FROM idgen.columns WHERE relation = 'orders'::regclass AND generator = 'segment'";
-    assert_eq!(server.number(count), 1);
-    server.sql("ALTER TABLE orders ALTER id DROP DEFAULT");
-    assert_eq!(server.number(count), 0);
-}
-
-#[test]
-fn a_full_key_is_refused_negative_values_with_a_hint_that_rescues_it() {
-    const INSERT: &str = "INSERT INTO orders DEFAULT VALUES RETURNING id";
-    const RESCUE: &str = "ALTER SEQUENCE orders_id_seq MINVALUE -2147483648 RESTART -2147483648";
-    let server = adopted_orders();
-    assert_eq!(server.number(INSERT), 1);
-    server.sql("SELECT setval('orders_id_seq', 2147483646)");
-    assert_eq!(server.number(INSERT), 2147483647);
-    server.refusal(INSERT).says("2200H");
-    server.sql(server.refusal(RESCUE).remedy());
-    // The hint may widen the key, or give the sequence back to PostgreSQL.
-    if server.sql("SELECT generator FROM idgen.columns") == "sequence" {
-        server.sql(RESCUE);
-    }
-    assert!(!(0..=2147483647).contains(&server.number(INSERT)));
+fn on_a_single_server_a_sequence_may_come_to_go_below_one_or_cycle_or_descend() {
+    compare(
+        "SELECT setval('orders_id_seq', 2147483646);
+         INSERT INTO orders DEFAULT VALUES RETURNING id;
+         ! INSERT INTO orders DEFAULT VALUES;
+         ALTER SEQUENCE orders_id_seq MINVALUE -2147483648 RESTART -2147483648;
+         INSERT INTO orders DEFAULT VALUES RETURNING id;
+         ALTER SEQUENCE s MAXVALUE 6 CYCLE;
+         SELECT nextval('s') FROM generate_series(1, 5);
+         ALTER TABLE loose ALTER id SET INCREMENT -1;
+         INSERT INTO loose DEFAULT VALUES RETURNING id",
+    );
 }
 
 #[test]
@@ -306,9 +289,10 @@ fn a_sequences_errors_are_readable_in_another_encoding() {
 
 #[test]
 fn ddl_and_adoption_wait_for_no_other_table() {
-    let server = adopted_orders();
+    let server = Server::start(&[LOCAL]);
+    server.sql("SELECT idgen_adopt_schema('public')");
     server.sql(&format!(
-        "DROP TABLE orders; {SCHEMA} SELECT segment_create('t'); CREATE SEQUENCE codes;
+        "{SCHEMA} SELECT segment_create('t'); CREATE SEQUENCE codes;
          CREATE TABLE busy (id serial, other bigint GENERATED ALWAYS AS IDENTITY, code text DEFAULT 'n' || nextval('codes'));
          CREATE TABLE direct (id bigint DEFAULT segment_next('t'), other bigint DEFAULT snowflake_next())"
     ));

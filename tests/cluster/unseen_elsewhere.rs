@@ -76,9 +76,12 @@ fn the_owner_of_the_tables_can_dump_them() {
     assert_eq!(source.number(ADOPT), 0);
     source.sql(&insert_everywhere());
     let dump = |options: &[&str]| run(source.client("pg_dump").arg("--username=backup").args(options));
-    for options in [&["--schema=public"][..], &["--table=orders"], &[]] {
+    for options in [&["--schema=public"][..], &["--table=orders"], &["--exclude-schema=idgen"]] {
         assert!(dump(options).contains("setval('public.orders_id_seq', 4, true)"), "{options:?}");
     }
+    // The schema idgen has other roles' positions, and the opaque secrets.
+    let whole = source.client("pg_dump").arg("--username=backup").output().unwrap();
+    assert!(!whole.status.success() && String::from_utf8_lossy(&whole.stderr).contains("permission denied"));
 }
 
 #[test]
@@ -127,6 +130,16 @@ fn a_members_position_covers_its_keys_and_setting_it_back_costs_no_shard_its_key
         assert_eq!(server.sql(COVERS), "t");
     }
     ledger.check();
+}
+
+#[test]
+fn in_a_fleet_a_full_key_is_refused_negative_values_with_a_hint_that_rescues_it() {
+    let [allocator, _member] = fleet(&Ledger::default());
+    allocator.sql("SELECT setval('orders_id_seq', 2147483646)");
+    assert_eq!(allocator.number(NEXT), 2147483647);
+    allocator.refusal(NEXT).says("2200H");
+    allocator.sql(allocator.refusal("ALTER SEQUENCE orders_id_seq MINVALUE -2147483648 RESTART -2147483648").remedy());
+    assert!(allocator.number(NEXT) > 2147483647);
 }
 
 /// As Gitea's `doctor recreate-table` does.

@@ -23,6 +23,7 @@ pub const OBJECTS: &str = "
     UNION SELECT 'partitioned', relname FROM relations WHERE relkind = 'p'
     UNION SELECT 'ordinary', relname FROM relations WHERE relkind = 'r' AND NOT relispartition
     UNION SELECT 'sequence', relname FROM relations WHERE relkind = 'S'
+    UNION SELECT 'sequence name', relname FROM relations WHERE relkind IN ('S', 'c')
     UNION SELECT 'view', relname FROM relations WHERE relkind = 'v' AND relname LIKE 'v%'
     UNION SELECT 'report', relname FROM relations WHERE relkind = 'v' AND relname LIKE 'r%'
     UNION SELECT 'matview', relname FROM relations WHERE relkind = 'm'
@@ -89,7 +90,7 @@ impl Expansion<'_> {
             "whole" => self.part("parent", "partition"),
             "parent" => self.part("parent", "child"),
             "new_table" => self.free("table", "t", 6),
-            "new_sequence" => self.free("sequence", "s", 3),
+            "new_sequence" => self.free("sequence name", "s", 8),
             "new_domain" => self.free("domain", "d", 2),
             "new_view" => self.free("view", "v", 2),
             "new_matview" => self.free("matview", "m", 1),

@@ -106,7 +106,7 @@ pub const CHANGES: Statements = &[
     (1, "ALTER TABLE {@child NO INHERIT @parent|@ordinary INHERIT @other}"),
     (3, "ALTER TABLE @table RENAME TO @new_table"),
     (1, "ALTER TABLE @ordinary SET {LOGGED|UNLOGGED}"),
-    (2, "ALTER SEQUENCE @sequence RENAME TO @new_sequence"),
+    (2, "ALTER SEQUENCE @sequence RENAME TO @new_sequence; CREATE TYPE @sequence AS ()"),
     (
         5,
         "ALTER SEQUENCE @sequence {INCREMENT {1|3|50}|MAXVALUE {20|400|30000}|NO MAXVALUE|MINVALUE {1|3}|START {1|9}\
