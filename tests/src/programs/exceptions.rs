@@ -2,7 +2,7 @@
 //!
 //! | exception | reason | avoided by |
 //! |---|---|---|
-//! | Stored keys | A `setval` or `RESTART` below a key in the sequence's columns counts on above the keys, and adoption starts above them, so that no key repeats. | `Condition::AboveStoredKeys` |
+//! | Stored keys | A `setval` or `RESTART` below a key in the sequence's columns counts on above the keys, and adopting and reverting start above them, so that no key repeats. | `Condition::AboveStoredKeys` |
 //! | Only upward | A sequence that cycles, counts down or goes below 1 cannot be unique across servers, so it is no longer adopted. | No statement has `CYCLE`, a negative `INCREMENT` or a `MINVALUE` below 1. |
 //! | Names | A sequence that takes the name that another was created under shares its tag, so that a table can be rebuilt one shard at a time. | A type takes the old name of a renamed sequence. |
 //! | Whole dumps | Their counters skip ahead, since the source may have gone on. | `WIND_BACK`, once no sequence is found to be behind. |
@@ -19,7 +19,7 @@ pub enum Condition {
 
 pub const FUNCTIONS: &str = include_str!("exceptions.sql");
 
-/// For adoption, and for the `setval` calls of a dump.
+/// For adopting and reverting, and for the `setval` calls of a dump.
 pub fn no_sequence_is_behind() -> Condition {
     Condition::AboveStoredKeys("NOT EXISTS (SELECT FROM judge.behind())".into())
 }

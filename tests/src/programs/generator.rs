@@ -87,7 +87,8 @@ impl Generator<'_, '_> {
 
     fn revert(&mut self) -> Result<(), Difference> {
         self.become_administrator()?;
-        self.take(REVERT, None)
+        self.catch_up()?;
+        self.take(REVERT, Some(exceptions::no_sequence_is_behind()))
     }
 
     fn restore(&mut self, action: Action) -> Result<(), Difference> {
