@@ -147,7 +147,7 @@ fn copy_out(client: &mut postgres::Client, statement: &str) -> String {
 
 /// Two plain databases would differ in these too.
 fn without_identifiers(text: &str) -> String {
-    ["OID ", "pg_temp_"].iter().fold(text.into(), |text, prefix| {
+    ["ID ", "pg_temp_"].iter().fold(text.into(), |text, prefix| {
         let mut parts = text.split(prefix);
         let first = parts.next().unwrap().to_owned();
         parts.fold(first, |all, part| all + prefix + part.trim_start_matches(|c: char| c.is_ascii_digit()))

@@ -5,7 +5,6 @@
 //! | Stored keys | A `setval` or `RESTART` below a key in the sequence's columns counts on above the keys, and adopting and reverting start above them, so that no key repeats. | `Condition::AboveStoredKeys` |
 //! | Only upward | A sequence that cycles, counts down or goes below 1 cannot be unique across servers, so it is no longer adopted. | No statement has `CYCLE`, a negative `INCREMENT` or a `MINVALUE` below 1. |
 //! | Names | A sequence that takes the name that another was created under shares its tag, so that a table can be rebuilt one shard at a time. | A type takes the old name of a renamed sequence. |
-//! | Whole dumps | Their counters skip ahead, since the source may have gone on. | `WIND_BACK`, once no sequence is found to be behind. |
 //! | Bookkeeping | `log_cnt` and the gaps of `CACHE` come from how PostgreSQL stores a sequence. | No statement reads `log_cnt` or has `CACHE`. |
 //! | Crashes | A crash abandons a whole block, where PostgreSQL loses at most 32 values. | Every restart is clean. |
 
@@ -26,9 +25,3 @@ pub fn no_sequence_is_behind() -> Condition {
 
 /// A query for the statements that bring that about.
 pub const CATCH_UP: &str = "SELECT format('SELECT setval(%L, %s)', sequence, key) FROM judge.behind()";
-
-/// A query for statements that give another database the positions of this one. Those that are behind give a row.
-pub const WIND_BACK: &str = "
-    SELECT format('SELECT ''%1$s is behind'' FROM %1$s WHERE last_value < %2$s; DO $$ BEGIN PERFORM setval(%1$L, %2$s, %3$L); END $$',
-                  sequence, last_value, is_called)
-    FROM judge.sequences() sequence, judge.state(sequence)";

@@ -29,25 +29,20 @@ BEGIN
     RETURN highest;
 END $$;
 
-CREATE FUNCTION judge.state(sequence regclass, OUT last_value bigint, OUT is_called boolean)
-LANGUAGE plpgsql SECURITY DEFINER AS $$
-BEGIN
-    EXECUTE format('SELECT s.last_value, s.is_called FROM %s s', sequence) INTO last_value, is_called;
-END $$;
-
 -- The last value, or the one before the first.
-CREATE FUNCTION judge.position(sequence regclass) RETURNS bigint
-RETURN (SELECT last_value - (NOT is_called)::integer FROM judge.state(sequence));
-
-CREATE FUNCTION judge.sequences() RETURNS SETOF regclass LANGUAGE sql AS $$
-    SELECT oid FROM pg_class WHERE relkind = 'S' AND relnamespace = 'public'::regnamespace ORDER BY relname
-$$;
+CREATE FUNCTION judge.position(sequence regclass, OUT value bigint) LANGUAGE plpgsql SECURITY DEFINER AS $$
+BEGIN
+    EXECUTE format('SELECT last_value - (NOT is_called)::integer FROM %s', sequence) INTO value;
+END $$;
 
 CREATE FUNCTION judge.start(sequence regclass) RETURNS bigint
 RETURN (SELECT seqstart FROM pg_sequence WHERE seqrelid = sequence);
 
 CREATE FUNCTION judge.behind() RETURNS TABLE (sequence regclass, key numeric) LANGUAGE sql AS $$
-    SELECT s, key FROM judge.sequences() s, judge.highest_key(s) key WHERE key > judge.position(s) ORDER BY s::text
+    SELECT oid, key FROM (
+        SELECT oid, relname FROM pg_class WHERE relkind = 'S' AND relnamespace = 'public'::regnamespace OFFSET 0
+    ) s, judge.highest_key(oid) key
+    WHERE key > judge.position(oid) ORDER BY relname
 $$;
 
 CREATE FUNCTION judge.truncation_restarts_above_keys(root regclass) RETURNS boolean LANGUAGE sql AS $$

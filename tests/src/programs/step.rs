@@ -74,9 +74,7 @@ impl Action {
             Action::Restart => "-- Restart the server.\n\\connect".into(),
             Action::Dump => format!("\\! {dump}"),
             Action::RestoreWithoutIdgen => format!("-- Restore `{dump}` on a server without idgen, and go on there."),
-            Action::Restore => {
-                "-- Restore `pg_dump` into a new database, setval to the source's positions, and go on there.".into()
-            }
+            Action::Restore => "-- Restore `pg_dump` into a new database, and go on there.".into(),
         }
     }
 }

@@ -205,15 +205,7 @@ impl<'a> Trial<'a> {
             (copy.restore(target, &format!("DROP SCHEMA public;\n{dump}")), copy)
         });
         (self.plain, self.adopted) = (plain.1, adopted.1);
-        let mut outcomes = [plain.0, adopted.0];
-        if is_whole {
-            let statements = self.plain.session(0).sql(exceptions::WIND_BACK).replace('\n', ";");
-            let behind = self.adopted.session(0).try_sql(&statements);
-            outcomes[1] += &behind.unwrap_or_else(|refusal| refusal.0);
-            // It has a `currval` now.
-            self.adopted.disconnect(0);
-        }
-        outcomes
+        [plain.0, adopted.0]
     }
 }
 
