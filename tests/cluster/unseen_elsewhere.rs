@@ -9,6 +9,8 @@ use idgen_tests::{Ledger, Server};
 const ADOPT: &str = "SELECT count(*) FROM idgen_adopt_schema('public') WHERE outcome = 'skipped'";
 const ORDERS: &str = "CREATE TABLE orders (id serial PRIMARY KEY)";
 const NEXT: &str = "INSERT INTO orders DEFAULT VALUES RETURNING id";
+/// Where the position cannot be exact, it is above the keys and far from the end.
+const COVERS: &str = "SELECT last_value BETWEEN (SELECT max(id) FROM orders) AND 100000000 FROM orders_id_seq";
 
 fn without_idgen() -> Server {
     let mut server = Server::create(&bindir(), &["shared_preload_libraries = ''"]);
@@ -74,9 +76,32 @@ fn the_owner_of_the_tables_can_dump_them() {
     assert_eq!(source.number(ADOPT), 0);
     source.sql(&insert_everywhere());
     let dump = |options: &[&str]| run(source.client("pg_dump").arg("--username=backup").args(options));
-    for options in [&["--schema=public"][..], &["--table=orders"], &[]] {
+    for options in [&["--schema=public"][..], &["--table=orders"], &["--exclude-schema=idgen"]] {
         assert!(dump(options).contains("setval('public.orders_id_seq', 4, true)"), "{options:?}");
     }
+    // The schema idgen has other roles' positions, and the opaque secrets.
+    let whole = source.client("pg_dump").arg("--username=backup").output().unwrap();
+    assert!(!whole.status.success() && String::from_utf8_lossy(&whole.stderr).contains("permission denied"));
+}
+
+#[test]
+fn a_position_covers_the_keys_on_a_standby_in_its_dump_and_after_a_crash() {
+    let mut primary = Server::start(&[LOCAL]);
+    primary.sql(ORDERS);
+    assert_eq!(primary.number(ADOPT), 0);
+    let standby = primary.standby(primary.port, &[]);
+    primary.sql("INSERT INTO orders SELECT FROM generate_series(1, 2500)");
+    standby.catch_up_with(&primary);
+    assert_eq!(standby.sql(COVERS), "t");
+    let copy = without_idgen();
+    copy.restore(&standby.dump(&["--table=orders", "--no-security-labels"]), &[]);
+    assert!(copy.number(NEXT) > 2500);
+
+    primary.crash();
+    primary.boot();
+    assert_eq!(primary.sql(COVERS), "t");
+    let position = primary.number("SELECT last_value FROM orders_id_seq");
+    assert!(primary.number(NEXT) > position);
 }
 
 /// An allocator and a member, which have both drawn keys for `orders`.
@@ -95,17 +120,26 @@ fn fleet(ledger: &Ledger) -> [Server; 2] {
 fn a_members_position_covers_its_keys_and_setting_it_back_costs_no_shard_its_key() {
     let ledger = Ledger::default();
     let mut servers = fleet(&ledger);
-    let covers = "SELECT last_value BETWEEN (SELECT max(id) FROM orders) AND 100000000 FROM orders_id_seq";
-    assert_eq!(servers[1].sql(covers), "t");
+    assert_eq!(servers[1].sql(COVERS), "t");
     servers[1].crash();
     servers[1].boot();
-    assert_eq!(servers[1].sql(covers), "t");
+    assert_eq!(servers[1].sql(COVERS), "t");
     servers[1].sql("SELECT setval('orders_id_seq', last_value - 1) FROM orders_id_seq");
     for server in &servers {
         ledger.try_insert(&mut server.connect(), 5000).unwrap();
-        assert_eq!(server.sql(covers), "t");
+        assert_eq!(server.sql(COVERS), "t");
     }
     ledger.check();
+}
+
+#[test]
+fn in_a_fleet_a_full_key_is_refused_negative_values_with_a_hint_that_rescues_it() {
+    let [allocator, _member] = fleet(&Ledger::default());
+    allocator.sql("SELECT setval('orders_id_seq', 2147483646)");
+    assert_eq!(allocator.number(NEXT), 2147483647);
+    allocator.refusal(NEXT).says("2200H");
+    allocator.sql(allocator.refusal("ALTER SEQUENCE orders_id_seq MINVALUE -2147483648 RESTART -2147483648").remedy());
+    assert!(allocator.number(NEXT) > 2147483647);
 }
 
 /// As Gitea's `doctor recreate-table` does.
