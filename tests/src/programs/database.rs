@@ -70,7 +70,7 @@ impl Database {
         let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
         // These carry a random key.
         let lines = text.lines().filter(|line| !line.starts_with("\\restrict") && !line.starts_with("\\unrestrict"));
-        lines.map(|line| format!("{line}\n")).collect()
+        without_identifiers(&lines.map(|line| format!("{line}\n")).collect::<String>())
     }
 
     pub fn dump_public(&self, server: &Server) -> String {
@@ -147,7 +147,7 @@ fn copy_out(client: &mut postgres::Client, statement: &str) -> String {
 
 /// Two plain databases would differ in these too.
 fn without_identifiers(text: &str) -> String {
-    ["ID ", "pg_temp_"].iter().fold(text.into(), |text, prefix| {
+    ["OID ", "(ID ", "pg_temp_"].iter().fold(text.into(), |text, prefix| {
         let mut parts = text.split(prefix);
         let first = parts.next().unwrap().to_owned();
         parts.fold(first, |all, part| all + prefix + part.trim_start_matches(|c: char| c.is_ascii_digit()))

@@ -3,6 +3,10 @@
 //! | exception | reason | avoided by |
 //! |---|---|---|
 //! | Stored keys | A `setval` or `RESTART` below a key in the sequence's columns counts on above the keys, and adopting and reverting start above them, so that no key repeats. | `Condition::AboveStoredKeys` |
+//! | Rolled-back `setval` | One that lowers a sequence rolls back with its transaction, which may have deleted keys. | `judge.may_set` |
+//! | Full keys | Adoption skips a sequence whose key is nearly used up, and says how to widen it. | `may_adopt` |
+//! | Widened serials | A sequence whose own column is wider than itself counts on to the column's end. | `WIDEN` |
+//! | Cached plans | `EXPLAIN VERBOSE EXECUTE` shows idgen's stand-ins in a plan that was made earlier. | No statement does that. |
 //! | Only upward | A sequence that cycles, counts down or goes below 1 cannot be unique across servers, so it is no longer adopted. | No statement has `CYCLE`, a negative `INCREMENT` or a `MINVALUE` below 1. |
 //! | Names | A sequence that takes the name that another was created under shares its tag, so that a table can be rebuilt one shard at a time. | A type takes the old name of a renamed sequence. |
 //! | Bookkeeping | `log_cnt` and the gaps of `CACHE` come from how PostgreSQL stores a sequence. | No statement reads `log_cnt` or has `CACHE`. |
@@ -18,10 +22,21 @@ pub enum Condition {
 
 pub const FUNCTIONS: &str = include_str!("exceptions.sql");
 
-/// For adopting and reverting, and for the `setval` calls of a dump.
+/// For reverting, and for the `setval` calls of a dump.
 pub fn no_sequence_is_behind() -> Condition {
     Condition::AboveStoredKeys("NOT EXISTS (SELECT FROM judge.behind())".into())
 }
 
-/// A query for the statements that bring that about.
+pub fn may_adopt() -> Condition {
+    Condition::AboveStoredKeys("NOT EXISTS (SELECT FROM judge.behind()) AND judge.all_have_room()".into())
+}
+
+/// A query for the statements that leave no sequence behind.
 pub const CATCH_UP: &str = "SELECT format('SELECT setval(%L, %s)', sequence, key) FROM judge.behind()";
+
+/// A query for the statements that make each sequence as wide as its own column.
+pub const WIDEN: &str = "
+    SELECT format('ALTER SEQUENCE %s AS %s', s, type.oid::regtype)
+    FROM judge.sequences() s, judge.options(s), pg_depend, pg_attribute, pg_type type
+    WHERE (objid, attrelid, attnum) = (s, refobjid, refobjsubid) AND typname IN ('int4', 'int8') AND typlen = attlen
+      AND attlen > (SELECT typlen FROM pg_type WHERE oid = seqtypid) ORDER BY 1";

@@ -66,28 +66,29 @@ impl Generator<'_, '_> {
         self.sql("RESET ROLE")
     }
 
-    fn catch_up(&mut self) -> Result<(), Difference> {
-        let statements = self.trial.peek(self.session, exceptions::CATCH_UP).unwrap_or_default();
+    /// Takes the statements that a query gives.
+    fn follow(&mut self, query: &str) -> Result<(), Difference> {
+        let statements = self.trial.peek(self.session, query).unwrap_or_default();
         statements.lines().try_for_each(|statement| self.sql(statement))
     }
 
     /// One in four is the start of a transaction, which may yet roll back.
     fn adopt(&mut self) -> Result<(), Difference> {
         self.become_administrator()?;
-        self.catch_up()?;
+        self.follow(exceptions::CATCH_UP)?;
         if self.random.random_ratio(1, 4) {
             self.sql("BEGIN")?;
-            self.take(ADOPT, Some(exceptions::no_sequence_is_behind()))?;
+            self.take(ADOPT, Some(exceptions::may_adopt()))?;
             (0..4).try_for_each(|_| self.anything())?;
             self.become_administrator()?;
-            self.catch_up()?;
+            self.follow(exceptions::CATCH_UP)?;
         }
-        self.take(ADOPT, Some(exceptions::no_sequence_is_behind()))
+        self.take(ADOPT, Some(exceptions::may_adopt()))
     }
 
     fn revert(&mut self) -> Result<(), Difference> {
         self.become_administrator()?;
-        self.catch_up()?;
+        self.follow(exceptions::CATCH_UP)?;
         self.take(REVERT, Some(exceptions::no_sequence_is_behind()))
     }
 
@@ -97,7 +98,7 @@ impl Generator<'_, '_> {
             self.take(FIND_UNADOPTED, None)?;
             return self.take(action, None);
         }
-        self.catch_up()?;
+        self.follow(exceptions::CATCH_UP)?;
         self.take(action, Some(exceptions::no_sequence_is_behind()))
     }
 
@@ -124,7 +125,7 @@ impl Generator<'_, '_> {
             26..48 => self.statement(statements::CALLS),
             48..60 => self.statement(statements::READS),
             60..70 => self.statement(statements::CREATIONS),
-            70..87 => self.statement(statements::CHANGES),
+            70..87 => self.statement(statements::CHANGES).and_then(|()| self.follow(exceptions::WIDEN)),
             87..90 => self.statement(statements::SETTINGS),
             90..98 if transaction == Transaction::Open => self.statement(statements::INSIDE_TRANSACTION),
             90..98 => self.statement(statements::OUTSIDE_TRANSACTION),

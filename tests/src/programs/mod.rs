@@ -39,12 +39,13 @@ pub fn long_set() {
 /// The same for many seeds, on one pair of servers. It prints each difference as it finds it.
 pub fn compare_all(seeds: Range<u64>) {
     let mut servers = Servers::start();
-    let (mut failed, mut steps, mut errors) = (Vec::new(), 0, 0);
+    let (mut failed, mut steps, mut errors, mut adopting) = (Vec::new(), 0, 0, 0);
     for seed in seeds.clone() {
         let mut trial = Trial::begin(&mut servers);
         let outcome = generator::run(&mut trial, seed);
         steps += trial.steps.len();
         errors += trial.errors;
+        adopting += usize::from(trial.steps.iter().any(|step| step.action == step::ADOPT));
         let Err(difference) = outcome else { continue };
         let program = trial.steps;
         failed.push(seed);
@@ -56,6 +57,7 @@ pub fn compare_all(seeds: Range<u64>) {
         }
     }
     drop(servers);
-    println!("Seeds {seeds:?} took {steps} steps, of which plain PostgreSQL refused {errors}.");
+    println!("Seeds {seeds:?} took {steps} steps, of which plain PostgreSQL refused {errors}. {adopting} adopted.");
+    assert!(2 * adopting >= seeds.clone().count(), "too few of the programs came to adopt their schema");
     assert!(failed.is_empty(), "{} of the seeds {seeds:?} differ: {failed:?}", failed.len());
 }

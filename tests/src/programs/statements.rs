@@ -94,7 +94,7 @@ pub const CHANGES: Statements = &[
     (
         2,
         "ALTER TABLE @identified ALTER @identity RESTART WITH @identity_position \
-         PROVIDED @identity_position > judge.highest_key(pg_get_serial_sequence('@identified', '@identity'))",
+         PROVIDED judge.may_restart(pg_get_serial_sequence('@identified', '@identity'), @identity_position)",
     ),
     (3, "ALTER TABLE @partitioned ATTACH PARTITION @ordinary @BOUND"),
     (
@@ -112,8 +112,8 @@ pub const CHANGES: Statements = &[
         "ALTER SEQUENCE @sequence {INCREMENT {1|3|50}|MAXVALUE {20|400|30000}|NO MAXVALUE|MINVALUE {1|3}|START {1|9}\
          |AS @INTEGER|OWNED BY {NONE|@table.@column}}",
     ),
-    (3, "ALTER SEQUENCE @sequence RESTART WITH @position PROVIDED @position > judge.highest_key('@sequence')"),
-    (2, "ALTER SEQUENCE @sequence RESTART PROVIDED judge.start('@sequence') > judge.highest_key('@sequence')"),
+    (3, "ALTER SEQUENCE @sequence RESTART WITH @position PROVIDED judge.may_restart('@sequence', @position)"),
+    (2, "ALTER SEQUENCE @sequence RESTART PROVIDED judge.may_restart('@sequence')"),
     (1, "ALTER DOMAIN @domain {SET DEFAULT @NEXTVAL|DROP DEFAULT}"),
     (5, "TRUNCATE @table RESTART IDENTITY PROVIDED judge.truncation_restarts_above_keys('@table')"),
     (1, "TRUNCATE @table"),
@@ -156,16 +156,16 @@ pub const CALLS: Statements = &[
     (1, "SELECT nextval(oid) FROM (SELECT oid FROM pg_class WHERE relname = '@sequence') s"),
     (1, "SELECT * FROM {nextval('@sequence')|@function()}"),
     (7, "SELECT @RECALL"),
-    (4, "SELECT setval('@sequence', @position) PROVIDED @position >= judge.highest_key('@sequence')"),
+    (4, "SELECT setval('@sequence', @position) PROVIDED judge.may_set('@sequence', @position, true)"),
     (
         4,
         "SELECT setval('@sequence', @position, @called) \
-         PROVIDED @position::numeric + @called::integer > judge.highest_key('@sequence')",
+         PROVIDED judge.may_set('@sequence', @position, @called)",
     ),
     (
         2,
         "SELECT setval(pg_get_serial_sequence('@table', 'id'), coalesce(max(id), 1), max(id) IS NOT NULL) FROM @table \
-         PROVIDED (SELECT coalesce(max(id), 0) FROM @table) >= judge.highest_key(pg_get_serial_sequence('@table', 'id'))",
+         PROVIDED judge.may_set(pg_get_serial_sequence('@table', 'id'), coalesce(max(id), 1), max(id) IS NOT NULL) FROM @table",
     ),
     (3, "PREPARE @new_prepared AS {@QUERY|@QUERY|@INSERT RETURNING id, k|SELECT @RECALL AS id, 0 AS k}"),
     (6, "EXECUTE @prepared"),
@@ -182,7 +182,7 @@ pub const READS: Statements = &[
     (1, "SELECT pg_sequence_last_value('@sequence')"),
     (3, "SELECT t::text FROM {@target|@target|@matview} t ORDER BY 1"),
     (3, "SELECT * FROM @report"),
-    (2, "EXPLAIN (VERBOSE, COSTS OFF) {@INSERT|@INSERT|@QUERY|EXECUTE @prepared|SELECT @RECALL}"),
+    (2, "EXPLAIN (VERBOSE, COSTS OFF) {@INSERT|@INSERT|@QUERY|SELECT @RECALL}"),
     (
         1,
         "SELECT column_name, column_default, is_nullable, identity_generation, identity_start, identity_maximum \

@@ -91,7 +91,12 @@ impl<'a> Trial<'a> {
             }
         }
         let [plain, adopted] = self.perform(&step);
-        self.transactions[step.session] = self.find_transaction(step.session);
+        let text = step.action.text();
+        if plain.contains("ERROR")
+            || ["BEGIN", "COMMIT", "ROLLBACK", "\\connect"].iter().any(|word| text.starts_with(word))
+        {
+            self.transactions[step.session] = self.find_transaction(step.session);
+        }
         self.is_adopting |= matches!(step.action, Action::Idgen(_));
         self.is_adopting &= self.transactions != [Transaction::None; 2];
         self.errors += usize::from(plain.contains("ERROR"));
