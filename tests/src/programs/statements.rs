@@ -5,6 +5,8 @@
 pub type Statements = &'static [(u32, &'static str)];
 
 pub const PHRASES: &[(&str, &str)] = &[
+    // Which of several objects another role is refused first depends on their order on disk.
+    ("ADMINISTRATOR", "current_user = 'postgres'"),
     ("K", "{0|1|2|3}"),
     ("KEY", "{1|2|3|5|8|13|21|34|55|900|-4}"),
     ("INTEGER", "{smallint|integer|bigint}"),
@@ -121,7 +123,10 @@ pub const CHANGES: Statements = &[
     (2, "DROP TABLE @table CASCADE; CREATE TABLE @table (@COLUMNS)"),
     (3, "DROP {SEQUENCE @sequence|DOMAIN @domain|VIEW @view|FUNCTION @function}{| CASCADE}"),
     (1, "REFRESH MATERIALIZED VIEW @matview"),
-    (2, "GRANT {USAGE|SELECT|UPDATE|ALL} ON {SEQUENCE @sequence|ALL SEQUENCES IN SCHEMA public} TO app"),
+    (
+        2,
+        "GRANT {USAGE|SELECT|UPDATE|ALL} ON {SEQUENCE @sequence|ALL SEQUENCES IN SCHEMA public} TO app PROVIDED @ADMINISTRATOR",
+    ),
     (1, "{REVOKE ALL ON SEQUENCE @sequence FROM app|ALTER TABLE @table OWNER TO app}"),
 ];
 
