@@ -17,7 +17,6 @@ BEGIN
 END $$;
 
 GRANT USAGE ON SCHEMA idgen TO PUBLIC;
-GRANT USAGE, SELECT ON SEQUENCE idgen.last_draw TO PUBLIC;
 
 REVOKE ALL ON FUNCTION
     @extschema@.segment_create(text, bigint, bigint, bigint, boolean),

@@ -118,6 +118,12 @@ fn columns_of(
     Ok(TableIterator::new(report::rows(table.to_u32())?.into_iter().map(row)))
 }
 
+/// The script of 0.2.0 names this symbol.
+#[pg_extern(sql = false)]
+fn list_columns() -> Reported<()> {
+    Err(Error::NeedsUpdate.into())
+}
+
 type Outcome = (Option<Oid>, Option<Identifier>, Option<Oid>, Option<&'static str>, Option<Text>, Text, Option<Text>);
 
 fn outcome(schemas::Row { relation, column_name, sequence, generator, outcome, detail }: schemas::Row) -> Outcome {

@@ -6,7 +6,7 @@ use crate::logic::error::Result;
 use crate::pg::call::Call;
 use crate::pg::sequence::{self, Right};
 use crate::pg::stand_ins::{F_PG_GET_SEQUENCE_DATA, stand_in};
-use crate::pg::text;
+use crate::pg::{lock, text};
 use pgrx::pg_sys::{Datum, F_CURRVAL, F_LASTVAL, F_NEXTVAL, F_PG_SEQUENCE_LAST_VALUE, F_SETVAL_REGCLASS_INT8_BOOL};
 
 stand_in!(
@@ -72,6 +72,7 @@ fn sequence_data(call: Call) -> Result<Option<Datum>> {
 
 fn shown(call: &Call, right: Right) -> Result<Option<(i64, bool)>> {
     let oid = sequence(call)?;
+    lock::share_sequence(oid);
     if sequence::options(oid).is_some() && sequence::has(oid, right) { position::find(oid) } else { Ok(None) }
 }
 

@@ -6,7 +6,6 @@
 use super::restart::{self, Cause};
 use super::sequences::{self, Sequence};
 use super::{defaults, generators, limits, position};
-use crate::logic::columns::label::Generator;
 use crate::logic::error::Result;
 use crate::pg::local::Local;
 use crate::pg::xact;
@@ -56,7 +55,7 @@ pub fn close_again(sequence: &Sequence) -> Result<()> {
         .check_suitable()
         .and_then(|()| if is_restarted { limits::check_start(sequence, state) } else { Ok(()) });
     if let Err(error) = suitable {
-        return if is_only_user(sequence, generator)? { release(sequence) } else { Err(error) };
+        return if restart::is_only_user(sequence, generator)? { release(sequence) } else { Err(error) };
     }
     generators::check_increment(generator, sequence)?;
     if is_open {
@@ -66,7 +65,7 @@ pub fn close_again(sequence: &Sequence) -> Result<()> {
     let past = sequence.passed(state);
     match before.map(|before| before.increment) {
         _ if is_restarted => restart::move_to(sequence, generator, past, Cause::Ddl),
-        Some(before) if before != increment && state.1 && is_only_user(sequence, generator)? => {
+        Some(before) if before != increment && state.1 && restart::is_only_user(sequence, generator)? => {
             restart::try_to_move(sequence, generator, past, Cause::Ddl).map(drop)
         }
         // A client may take the values below the next one as its own, so that is a whole increment on.
@@ -77,11 +76,6 @@ pub fn close_again(sequence: &Sequence) -> Result<()> {
         },
         _ => Ok(()),
     }
-}
-
-/// Whether nothing else, on any server, can have had its generator's values.
-fn is_only_user(sequence: &Sequence, generator: &Generator) -> Result<bool> {
-    generator.tag().map_or(Ok(false), |tag| Ok(restart::other_users(sequence, tag)?.is_none()))
 }
 
 /// For a sequence that has been made to do what no generator does. It is open, and at its true position.

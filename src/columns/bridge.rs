@@ -99,20 +99,9 @@ fn nextval_checked(sequence: u32, occasion: Occasion, named: Option<Generator>) 
     let known = look_up(sequence);
     let label = known.as_ref().and_then(|known| known.label.as_ref());
     let (Some(known), Some(generator)) = (&known, label.map(|label| &label.generator).or(named.as_ref())) else {
-        // Once it is reverted, PostgreSQL keeps the current value again.
-        if let Some(known) = &known {
-            known.checked.set(Some(occasion));
-            known.current.set(None);
-        }
-        return Ok(plain());
+        return Ok(first_plain(sequence, known.as_deref(), occasion));
     };
-    let may_draw = match occasion.drawer {
-        Drawer::Identity => true,
-        _ if sequence::has(sequence, Right::Nextval) => true,
-        Drawer::NamedIdentity => sequence::table(sequence).is_some_and(schema::may_write),
-        Drawer::Call => false,
-    };
-    if !may_draw || process::is_read_only() {
+    if !may_draw(sequence, occasion.drawer) {
         return Ok(None);
     }
     // The default may name any tag.
@@ -127,6 +116,29 @@ fn nextval_checked(sequence: u32, occasion: Occasion, named: Option<Generator>) 
     SENTINEL.set(schema::relation(schema::IDGEN, c"last_draw").map(|sentinel| sequence::nextval(sentinel.to_u32())));
     known.checked.set(Some(occasion));
     Ok(Some(value))
+}
+
+fn first_plain(sequence: u32, known: Option<&Known>, occasion: Occasion) -> Option<i64> {
+    plain();
+    let known = known?;
+    // Once it is reverted and has given a value, PostgreSQL keeps the current one again.
+    let value = match known.current.get() {
+        Some(_) if !may_draw(sequence, occasion.drawer) => return None,
+        current => current.map(|_| sequence::nextval(sequence)),
+    };
+    known.current.set(None);
+    known.checked.set(Some(occasion));
+    value
+}
+
+fn may_draw(sequence: u32, drawer: Drawer) -> bool {
+    match drawer {
+        _ if process::is_read_only() => false,
+        Drawer::Identity => true,
+        _ if sequence::has(sequence, Right::Nextval) => true,
+        Drawer::NamedIdentity => sequence::table(sequence).is_some_and(schema::may_write),
+        Drawer::Call => false,
+    }
 }
 
 #[inline]
@@ -225,7 +237,7 @@ pub fn currval(sequence: u32) -> Option<i64> {
 }
 
 pub fn lastval() -> Result<Option<i64>> {
-    if SENTINEL.get().is_none_or(|sentinel| sentinel != sequence::lastval()) {
+    if SENTINEL.get().is_none() || SENTINEL.get() != Some(schema::as_owner(sequence::lastval)?) {
         return Ok(None);
     }
     let (oid, known) = (LAST_ADOPTED.get(), look_up(LAST_ADOPTED.get()));

@@ -27,7 +27,8 @@ pub fn find(oid: u32) -> Result<Option<(i64, bool)>> {
     let (last_value, is_called) = label::shown(passed, step, options.min, uncalled);
     // Calls that have failed at the end moved the counter, and would not have moved the sequence.
     let is_over = last_value > options.max && !limits::may_pass_max(&sequence)?;
-    Ok(Some(if is_over { (options.max, true) } else { (last_value, is_called) }))
+    let last_given = options.max - (options.max - last_value.max(options.max)).rem_euclid(step);
+    Ok(Some(if is_over { (last_given.max(options.min), true) } else { (last_value, is_called) }))
 }
 
 /// The next value exceeds it. None if this database has not used the generator.

@@ -66,12 +66,10 @@ pub fn try_to_move(
 
 /// For a dump's `setval`. The counter that the dump has brought stands at the end of a block.
 pub fn restore(sequence: &Sequence, generator: &Generator, past: i64) -> Result<()> {
-    match generator.tag() {
-        Some(tag) if other_users(sequence, tag)?.is_none() => {
-            try_to_move(sequence, generator, past, Cause::Setval).map(drop)
-        }
-        _ => raise(sequence, generator, past),
+    if is_only_user(sequence, generator)? {
+        return try_to_move(sequence, generator, past, Cause::Setval).map(drop);
     }
+    raise(sequence, generator, past)
 }
 
 /// Asks no other server if this one knows that the generator is high enough.
@@ -118,8 +116,13 @@ pub fn pass_stored_keys(sequence: &Sequence, generator: &Generator) -> Result<()
         .map(drop)
 }
 
+/// Whether nothing else, on any server, can have had its generator's values.
+pub fn is_only_user(sequence: &Sequence, generator: &Generator) -> Result<bool> {
+    generator.tag().map_or(Ok(false), |tag| Ok(other_users(sequence, tag)?.is_none()))
+}
+
 /// Why something else may have the tag's values. None if only the sequence has had any.
-pub fn other_users(sequence: &Sequence, tag: &str) -> Result<Option<&'static str>> {
+fn other_users(sequence: &Sequence, tag: &str) -> Result<Option<&'static str>> {
     if generators::standing()? != Some(Standing::Alone) || generators::is_stale_here(tag)? {
         return Ok(Some("other servers may hold its values"));
     }

@@ -6,13 +6,12 @@
 use super::inventory::{self, Column, Tie};
 use super::sequences::{self, Sequence};
 use super::stored;
-use super::{adopt, defaults, generators, locking, position};
+use super::{adopt, defaults, generators, locking, position, restart};
 use crate::caller::requests;
 use crate::logic::columns::label::Generator;
 use crate::logic::columns::shape::Source;
 use crate::logic::error::{Error, Result};
 use crate::logic::fleet::protocol::{Reply, Request};
-use crate::logic::fleet::record::Standing;
 use crate::logic::time::Millis;
 use crate::pg::lock::Mode;
 use crate::pg::text::literal;
@@ -51,10 +50,8 @@ pub fn sequence(sequence: &Sequence, patience: Option<Millis>) -> Result<()> {
     let floor = sequences::label(sequence.oid).and_then(|label| label.floor);
     let own = Some(sequence.state()).filter(|&state| state.1 && !sequence.is_exhausted(state));
     let past = stored.max(floor.unwrap_or(0)).max(own.map_or(0, |(last_value, _)| last_value));
-    // Where nobody else has had a block, it goes on from its last value.
-    let is_alone = generator.tag().is_some_and(|tag| generators::is_stale_here(tag) == Ok(false))
-        && generators::standing()? == Some(Standing::Alone);
-    let exact = position::find(sequence.oid)?.filter(|_| is_alone);
+    // Where nothing else has had a block, it goes on from its last value.
+    let exact = if restart::is_only_user(sequence, &generator)? { position::find(sequence.oid)? } else { None };
     defaults::settle(sequence, None)?;
     let direct = inventory::direct()?;
     for column in inventory::of_sequence(sequence.oid)? {

@@ -20,6 +20,7 @@ pub enum Intent {
     AlterIdentities(u32),
     /// To grant or revoke on functions with this name.
     Grant(String),
+    /// This one is told afterwards.
     DiscardSequences,
     /// Without CASCADE.
     DropExtension,
@@ -130,7 +131,7 @@ unsafe extern "C-unwind" fn process_utility(
             _ if IS_MUTED.get() || is_part => false,
             T_TruncateStmt => (*statement.cast::<pg_sys::TruncateStmt>()).restart_seqs,
             T_CreateStmt | T_CreateForeignTableStmt | T_CreateSchemaStmt | T_CreateSeqStmt => true,
-            T_AlterTableStmt | T_AlterSeqStmt | T_GrantStmt | T_DiscardStmt | T_DropStmt => true,
+            T_AlterTableStmt | T_AlterSeqStmt | T_GrantStmt | T_DropStmt => true,
             _ => false,
         };
         // What failed statements left behind is dropped. An outer statement's changes are its own.
@@ -156,6 +157,10 @@ unsafe extern "C-unwind" fn process_utility(
         run(statement, || next(plan, text, is_read_only, context, parameters, environment, receiver, completion));
         if is_watched && TOUCHED.borrow().len() > outer_count {
             after(outer_count);
+        }
+        // Only once it has succeeded.
+        if (*statement).type_ == T_DiscardStmt {
+            before(statement);
         }
         if is_change {
             changed();

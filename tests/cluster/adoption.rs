@@ -90,8 +90,8 @@ fn writers_see_no_deadlock_when_one_transaction_adopts_every_column() {
 fn a_locked_table_is_skipped_and_an_interrupted_run_goes_on() {
     let server = Server::start(&[LOCAL]);
     server.sql("CREATE TABLE a (id serial); CREATE TABLE b (id serial); CREATE TABLE c (id serial)");
-    let mut reader = server.connect();
-    reader.sql("BEGIN; SELECT FROM b");
+    let mut writer = server.connect();
+    writer.sql("BEGIN; DELETE FROM b");
     std::thread::scope(|scope| {
         let adopter = scope.spawn(|| server.refusal(ADOPT).says("57014"));
         server.await_true("SELECT generator = 'segment' FROM idgen.columns WHERE relation = 'a'::regclass");
@@ -102,7 +102,7 @@ fn a_locked_table_is_skipped_and_an_interrupted_run_goes_on() {
     });
     server.await_true("SELECT count(*) = 0 FROM pg_stat_activity WHERE backend_type = 'idgen adopter'");
     assert_eq!(server.sql(ADOPT), "adopted|1\nalready adopted|1\nskipped|1");
-    reader.sql("COMMIT");
+    writer.sql("COMMIT");
     assert_eq!(server.sql(&format!("BEGIN; {ADOPT}; ROLLBACK")), "adopted|1\nalready adopted|2");
     assert_eq!(server.sql(ADOPT), "adopted|1\nalready adopted|2");
 }
@@ -119,10 +119,8 @@ fn an_adoption_survives_a_dump_of_any_format_and_pg_upgrade() {
         copy.boot();
         copy.sql(&format!("{WRITE}; CREATE TABLE later (id serial)"));
         assert_eq!(copy.sql("SELECT DISTINCT generator FROM idgen.columns"), "segment");
-        assert_eq!(
-            copy.sql("SELECT bool_and(last_value = max_value) FROM pg_sequences WHERE schemaname = 'public'"),
-            "t"
-        );
+        assert_eq!(copy.sql("SELECT last_value = (SELECT max(id) FROM orders) FROM orders_id_seq"), "t");
+        ["orders_id_seq", "orders_number_seq", "loose"].iter().for_each(|sequence| copy.assert_closed(sequence));
         copy.refusal("INSERT INTO orders (number) VALUES (1)").says("428C9");
     }
 }

@@ -59,8 +59,89 @@ fn a_restart_that_waits_for_an_adoption_does_not_reopen_the_sequence() {
         server.await_true(IS_WAITING);
         adopter.sql("COMMIT");
     });
-    assert_eq!(server.sql("SELECT last_value = 2147483647 FROM orders_id_seq"), "t");
+    server.assert_closed("orders_id_seq");
     assert_eq!(server.number(NEXT), 700);
+}
+
+#[test]
+fn a_call_that_goes_past_idgen_fails_with_a_hint_that_works() {
+    let server = local();
+    server.sql("CREATE FUNCTION unreached(regclass) RETURNS bigint LANGUAGE internal AS 'nextval_oid'");
+    let hinted = "SELECT idgen.nextval('orders_id_seq')";
+    server.refusal("SELECT unreached('orders_id_seq')").says("2200H").says("idgen.nextval('name')");
+    assert_eq!(server.number(hinted), 11);
+    server.sql("CREATE FUNCTION unreached_lastval() RETURNS bigint LANGUAGE internal AS 'lastval'");
+    server.sql("CREATE ROLE app; GRANT USAGE ON orders_id_seq TO app");
+    server.refusal(&format!("SET ROLE app; {hinted}; SELECT unreached_lastval()")).says("42501");
+}
+
+#[test]
+fn a_setval_that_goes_past_idgen_moves_the_tag_before_it_next_draws() {
+    let server = local();
+    server.sql("CREATE FUNCTION unreached(regclass, bigint) RETURNS bigint LANGUAGE internal AS 'setval_oid'");
+    server.sql("SELECT unreached('orders_id_seq', 5000)");
+    assert_eq!(server.number("SELECT last_value FROM orders_id_seq"), 5000);
+    assert_eq!(server.number(NEXT), 5001);
+    server.assert_closed("orders_id_seq");
+}
+
+#[test]
+fn an_unlogged_sequence_stays_closed_through_a_crash() {
+    let mut server = local();
+    server.sql("CREATE UNLOGGED TABLE scratch (id serial); INSERT INTO scratch DEFAULT VALUES");
+    server.crash();
+    server.boot();
+    server.assert_closed("scratch_id_seq");
+    assert!(server.number("INSERT INTO scratch DEFAULT VALUES RETURNING id") > 1);
+}
+
+#[test]
+fn what_a_clean_stop_has_left_is_used_once_and_by_no_copy() {
+    let mut server = local();
+    server.stop();
+    let (mut copy, file) = (server.cold_copy(), server.data().join("idgen/unused.json"));
+    let unused = std::fs::read(&file).unwrap();
+    server.boot();
+    assert_eq!(server.number(NEXT), 11);
+    assert!(!file.exists());
+    server.crash();
+    // Not even if the file comes back.
+    std::fs::write(&file, unused).unwrap();
+    server.boot();
+    assert!(server.number(NEXT) > 11);
+    copy.boot();
+    assert!(copy.number(NEXT) > 11);
+}
+
+#[test]
+fn a_grant_on_nextval_leaves_nothing_of_idgen_in_the_catalog() {
+    let server = local();
+    server.sql(&format!(
+        "CREATE FUNCTION audit() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO orders DEFAULT VALUES; END';
+         CREATE EVENT TRIGGER audit ON ddl_command_start EXECUTE FUNCTION audit();
+         {NEXT}; CREATE ROLE app; GRANT EXECUTE ON FUNCTION nextval, lastval TO app; ALTER FUNCTION currval COST 2;
+         ALTER TABLE orders ADD later bigint DEFAULT nextval('orders_id_seq')"
+    ));
+    assert_eq!(server.number("SELECT count(*) FROM pg_proc WHERE prosupport::oid >= 16384 AND oid < 16384"), 0);
+}
+
+#[test]
+fn a_subscriber_fills_the_columns_that_its_publisher_lacks() {
+    let publisher = Server::start(&[LOCAL, "wal_level = logical"]);
+    publisher.sql("CREATE TABLE log (n integer); INSERT INTO log VALUES (1); CREATE PUBLICATION p FOR TABLE log");
+    let subscriber = Server::start(&[LOCAL]);
+    subscriber.sql("SELECT idgen_adopt_schema('public')");
+    subscriber.sql("CREATE TABLE log (n integer, id serial UNIQUE, number bigint GENERATED ALWAYS AS IDENTITY UNIQUE)");
+    let schema = "SELECT attidentity, pg_get_expr(adbin, adrelid) FROM pg_attribute
+                  LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) WHERE attrelid = 'log'::regclass ORDER BY attnum";
+    let before = subscriber.sql(schema);
+    subscriber.sql(&format!("CREATE SUBSCRIPTION s CONNECTION '{}' PUBLICATION p", conninfo(publisher.port)));
+    subscriber.await_true("SELECT count(*) = 1 FROM log");
+    publisher.sql("INSERT INTO log VALUES (2), (3)");
+    subscriber.await_true("SELECT count(*) = 3 FROM log");
+    subscriber.refusal("INSERT INTO log (number) VALUES (0)").says("428C9");
+    subscriber.sql("DROP SUBSCRIPTION s");
+    assert_eq!(subscriber.sql(schema), before);
 }
 
 #[test]
@@ -91,8 +172,9 @@ fn a_tag_that_was_made_by_hand_is_never_lowered() {
 
 #[test]
 fn a_default_that_names_a_tag_refuses_while_its_sequence_is_open() {
-    let source = local();
-    let copy = Server::from_dump(&source.dump(&["--schema-only", "--no-security-labels"]), &[LOCAL]);
+    // As a dump of 0.2.0 without labels leaves it.
+    let copy = Server::start(&[LOCAL]);
+    copy.sql("CREATE TABLE orders (id serial); ALTER TABLE orders ALTER id SET DEFAULT idgen.nextval('orders_id_seq', 'orders')");
     let drawn = copy.number("SELECT nextval('orders_id_seq') WHERE segment_create('orders')");
     copy.sql(copy.refusal(NEXT).says("is not adopted").remedy());
     assert!(copy.number(NEXT) > drawn);
@@ -109,7 +191,7 @@ fn a_replicated_truncate_leaves_the_sequence_closed() {
     let last = subscriber.number(NEXT);
     publisher.sql("TRUNCATE orders RESTART IDENTITY");
     subscriber.await_true("SELECT count(*) = 0 FROM orders");
-    assert_eq!(subscriber.sql("SELECT last_value, is_called FROM orders_id_seq"), "2147483647|t");
+    subscriber.assert_closed("orders_id_seq");
     assert_eq!(subscriber.number(NEXT), last + 1);
 }
 

@@ -360,6 +360,13 @@ impl Server {
         self.connect().refusal(sql)
     }
 
+    /// A call that goes past idgen gets no value from the sequence.
+    #[track_caller]
+    pub fn assert_closed(&self, sequence: &str) {
+        let unreached = "CREATE FUNCTION pg_temp.unreached(regclass) RETURNS bigint LANGUAGE internal AS 'nextval_oid'";
+        self.refusal(&format!("{unreached}; SELECT pg_temp.unreached('{sequence}')")).says("reached maximum value");
+    }
+
     /// Repeats a query until it succeeds with a row.
     #[track_caller]
     pub fn await_value(&self, sql: &str) -> String {
