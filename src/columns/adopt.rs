@@ -18,7 +18,7 @@ use crate::logic::fleet::record::Standing;
 use crate::logic::time::Millis;
 use crate::pg::lock::Mode;
 use crate::pg::text::literal;
-use crate::pg::{cache, spi, utility};
+use crate::pg::{self, cache, spi, utility};
 
 /// A narrow key must have room for this many more blocks.
 const BLOCKS_LEFT: i64 = 100;
@@ -63,19 +63,18 @@ pub fn column(relation: u32, name: &str, kind: Kind, tag: Option<String>) -> Res
     })
 }
 
-/// Fails as `sequence` would before it changes anything. Returns the sequence's columns, the room
-/// that they leave, and the highest value that may not come next.
-pub fn check(sequence: &Sequence, generator: &Generator) -> Result<(Vec<Column>, i64, i64)> {
+/// Fails as `sequence` would before it changes anything. Returns the room that the sequence's
+/// columns leave, and the highest value that may not come next.
+pub fn check(sequence: &Sequence, columns: &[Column], generator: &Generator) -> Result<(i64, i64)> {
     sequence.check_suitable()?;
     sequence.check_owner()?;
     generators::check_increment(generator, sequence)?;
-    let columns = inventory::of_sequence(sequence.oid)?;
     columns.iter().try_for_each(defaults::check_convertible)?;
-    let passed = passed(sequence, &columns, generator)?;
+    let passed = passed(sequence, columns, generator)?;
     let among = if generator.kind() == Kind::Segment { Among::Counted(passed) } else { Among::UpTo(passed) };
     // A column that cannot be read was filled from the sequence, which covers it.
-    let past = stored::highest_of(&columns, among)?.0.map_or(passed, |(key, _)| passed.max(sequence.after(key)));
-    let room = check_room(inventory::topmost(&columns), generator, past, sequence.options.increment)?;
+    let past = stored::highest_of(columns, among)?.0.map_or(passed, |(key, _)| passed.max(sequence.after(key)));
+    let room = check_room(inventory::topmost(columns), generator, past, sequence.options.increment)?;
     let room = room.unwrap_or(sequence.options.room()).min(sequence.options.limit());
     if generator.kind() == Kind::Snowflake && sequence.options.limit() < i64::MAX {
         let remedy =
@@ -86,27 +85,41 @@ pub fn check(sequence: &Sequence, generator: &Generator) -> Result<(Vec<Column>,
             remedy,
         });
     }
-    Ok((columns, room, past))
+    Ok((room, past))
 }
 
 /// Every column that draws on it moves together. `patience` limits the wait for locks.
 pub fn sequence(sequence: &Sequence, generator: &Generator, patience: Option<Millis>) -> Result<()> {
-    let (columns, room, past) = check(sequence, generator)?;
+    let columns = inventory::of_sequence(sequence.oid)?;
+    let (room, past) = check(sequence, &columns, generator)?;
     let is_new = prepare(generator, room, sequence.options.increment)?;
     presence::expect_adoption()?;
     locking::lock(&columns, locking::mode(&columns, Some(generator))?, &[sequence.oid], patience, &sequence.place())?;
     let (sequence, columns) = (&sequence.reread()?, inventory::of_sequence(sequence.oid)?);
     sequence.check_suitable()?;
     let past = past.max(passed(sequence, &columns, generator)?);
-    let was_unused = sequences::label(sequence.oid).is_none() && !sequence.state().1;
-    close(sequence, &SequenceLabel { generator: generator.clone(), floor: None })?;
     // A subscription's worker looks at them again.
     columns.iter().for_each(|column| cache::invalidate(column.relation.into()));
+    finish(sequence, &columns, generator, past, is_new)
+}
+
+/// For one that the running statement has made, and that nobody else can see yet.
+pub fn new_sequence(sequence: &Sequence, columns: &[Column], generator: &Generator) -> Result<()> {
+    let (room, past) = check(sequence, columns, generator)?;
+    let is_new = prepare(generator, room, sequence.options.increment)?;
+    presence::expect_adoption()?;
+    finish(sequence, columns, generator, past, is_new)
+}
+
+fn finish(sequence: &Sequence, columns: &[Column], generator: &Generator, past: i64, is_new: bool) -> Result<()> {
+    let is_fresh =
+        sequences::label(sequence.oid).is_none() && (!sequence.state().1 || pg::sequence::is_new(sequence.oid));
+    close(sequence, columns, &SequenceLabel { generator: generator.clone(), floor: None })?;
     if !is_new {
         rights::note_joined()?;
     }
     // A table that is made again counts from its start, if nothing else has had the tag.
-    if !is_new && was_unused && generator.tag().is_some() && generators::standing()? == Some(Standing::Alone) {
+    if !is_new && is_fresh && generator.tag().is_some() && generators::standing()? == Some(Standing::Alone) {
         return restart::try_to_move(sequence, generator, past, Cause::Ddl).map(drop);
     } else if is_new && past == 0 {
         return Ok(());
@@ -127,19 +140,22 @@ pub fn settle(sequence: &Sequence, generator: &Generator, patience: Option<Milli
 }
 
 /// Labels and exhausts the sequence.
-fn close(sequence: &Sequence, label: &SequenceLabel) -> Result<()> {
+fn close(sequence: &Sequence, columns: &[Column], label: &SequenceLabel) -> Result<()> {
     let state = position::find(sequence.oid)?.unwrap_or(sequence.state());
     sequence.set_label(Some(label));
     sequence.exhaust(state);
-    defaults::settle(sequence, Some(&label.generator))
+    if defaults::are_settled(columns, Some(&label.generator))? {
+        Ok(())
+    } else {
+        defaults::settle(sequence, Some(&label.generator))
+    }
 }
 
 /// That of its label, or else of its columns: 0.1.0 left the sequence as it was, and a dump can leave labels out.
-pub fn generator_in_use(sequence: &Sequence) -> Result<Option<Generator>> {
+pub fn generator_in_use(sequence: &Sequence, columns: &[Column]) -> Result<Option<Generator>> {
     if let Some(label) = sequences::label(sequence.oid) {
         return Ok(Some(label.generator));
     }
-    let columns = inventory::of_sequence(sequence.oid)?;
     if let Some(named) = columns.iter().find_map(Column::generator) {
         return Ok(Some(named));
     }
@@ -154,9 +170,10 @@ pub fn close_old_sequences() -> Result<()> {
         inventory::direct()?.iter().map(|column| inventory::of_table(column.relation)).collect::<Result<Vec<_>>>()?;
     for oid in owners.concat().iter().filter(|column| column.tie == Tie::Owner).filter_map(Column::sequence) {
         let Some(sequence) = Sequence::find(oid)?.filter(|found| found.check_suitable().is_ok()) else { continue };
-        if let Some(generator) = generator_in_use(&sequence)?.filter(|_| sequences::label(oid).is_none()) {
+        let columns = inventory::of_sequence(oid)?;
+        if let Some(generator) = generator_in_use(&sequence, &columns)?.filter(|_| sequences::label(oid).is_none()) {
             let label = SequenceLabel { generator, floor: Some(sequence.passed(sequence.state())) };
-            utility::muted(|| close(&sequence, &label))?;
+            utility::muted(|| close(&sequence, &columns, &label))?;
         }
     }
     Ok(())

@@ -18,6 +18,8 @@ struct Reopened {
     transaction: u32,
     state: (i64, bool),
     increment: i64,
+    /// It is at its maximum, where calls that fail move the generator all the same.
+    may_have_failed: bool,
 }
 
 static REOPENED: Local<RefCell<Vec<Reopened>>> = Local::new(RefCell::new(Vec::new()));
@@ -35,10 +37,11 @@ pub fn reopen(oid: u32) -> Result<Vec<u32>> {
     // One statement may alter it twice.
     if !is_reopened(oid) || sequence.is_exhausted(sequence.state()) {
         let state = (last_value.min(sequence.options.max), is_called);
+        let may_have_failed = last_value <= sequence.options.max && sequence.passed(state) >= sequence.options.max;
         sequence.replace(state);
         let (transaction, mut reopened) = (xact::command().0, REOPENED.borrow_mut());
         reopened.retain(|known| known.oid != oid && known.transaction == transaction);
-        reopened.push(Reopened { oid, transaction, state, increment: sequence.options.increment });
+        reopened.push(Reopened { oid, transaction, state, increment: sequence.options.increment, may_have_failed });
     }
     Ok(vec![oid])
 }
@@ -63,13 +66,17 @@ pub fn close_again(sequence: &Sequence) -> Result<()> {
     }
     defaults::settle(sequence, Some(generator))?;
     let past = sequence.passed(state);
-    match before.map(|before| before.increment) {
+    match before {
         _ if is_restarted => restart::move_to(sequence, generator, past, Cause::Ddl),
-        Some(before) if before != increment && state.1 && restart::is_only_user(sequence, generator)? => {
+        Some(before)
+            if (before.increment != increment || before.may_have_failed)
+                && state.1
+                && restart::is_only_user(sequence, generator)? =>
+        {
             restart::try_to_move(sequence, generator, past, Cause::Ddl).map(drop)
         }
         // A client may take the values below the next one as its own, so that is a whole increment on.
-        Some(before) if before < increment => match generators::highest_issued(generator)? {
+        Some(before) if before.increment < increment => match generators::highest_issued(generator)? {
             0 => Ok(()),
             last => generators::pass(generator, sequence.after(last), generators::SHORT_LEAD, &sequence.place(), None)
                 .map(drop),

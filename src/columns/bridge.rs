@@ -18,6 +18,7 @@ use crate::pg::local::Local;
 use crate::pg::sequence::{self, Options, Right};
 use crate::pg::text::literal;
 use crate::pg::{cache, lock, process, report, schema, stand_ins, text, xact};
+use crate::shared::findings::Finding;
 use crate::shared::parts;
 use foldhash::fast::FixedState;
 use std::cell::{Cell, OnceCell, RefCell};
@@ -25,7 +26,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 pub const HOOKS: stand_ins::Hooks = stand_ins::Hooks {
-    is_needed: presence::is_needed,
+    functions: || presence::find().map(|(functions, _)| functions),
     // Citus looks for `nextval` itself, to evaluate it on the coordinator.
     is_left_alone: |sequence| citus::is_loaded() && sequences::label(sequence).is_none(),
     check_lastval: || report::or_raise(if SENTINEL.get().is_some() { Err(Error::LastvalMissed) } else { Ok(()) }),
@@ -51,6 +52,8 @@ struct Known {
     memo: OnceCell<Cell<Memo>>,
     /// When the lock was taken, the user's right checked, and `lastval` pointed here.
     checked: Cell<Option<Occasion>>,
+    /// Other backends have been told of it, or have told this one.
+    is_shared: Cell<bool>,
     /// It was found to be exhausted.
     is_closed: Cell<bool>,
     /// The highest value that it may give, as far as that has been looked into.
@@ -113,7 +116,10 @@ fn nextval_checked(sequence: u32, occasion: Occasion, named: Option<Generator>) 
         known.is_closed.set(true);
     }
     let Some(value) = draw(sequence, known, generator)? else { return Ok(None) };
-    SENTINEL.set(schema::relation(schema::IDGEN, c"last_draw").map(|sentinel| sequence::nextval(sentinel.to_u32())));
+    SENTINEL.set(presence::find().map(|(_, sentinel)| sequence::nextval(sentinel)));
+    if !known.is_shared.replace(true) {
+        share(sequence, known);
+    }
     known.checked.set(Some(occasion));
     Ok(Some(value))
 }
@@ -153,6 +159,7 @@ fn draw(sequence: u32, known: &Known, generator: &Generator) -> Result<Option<i6
                 None => {
                     let Some((value, memo)) = by_name(sequence, tag, pick)? else { return Ok(None) };
                     known.memo.get_or_init(|| Cell::new(memo)).set(memo);
+                    known.is_shared.set(false);
                     value
                 }
             }
@@ -298,11 +305,39 @@ fn look_up(sequence: u32) -> Option<Rc<Known>> {
     if let Some(known) = before.as_ref().filter(|known| known.version == version) {
         return Some(known.clone());
     }
-    let (options, label) = (sequence::options(sequence)?, sequences::label(sequence));
-    let limit = if label.is_some() && pglogical::is_installed() { 0 } else { options.max };
-    let (current, limit) = (Cell::new(before.and_then(|before| before.current.get())), Cell::new(limit));
-    let (memo, checked, is_closed) = Default::default();
-    let known = Rc::new(Known { version, options, label, memo, checked, is_closed, limit, current });
+    let (options, found) = (sequence::options(sequence)?, shared_finding(sequence, version));
+    let (label, memo) =
+        found.clone().map_or_else(|| (sequences::label(sequence), None), |(label, memo)| (Some(label), memo));
+    let is_watched = found.is_none() && label.is_some() && pglogical::is_installed();
+    let known = Rc::new(Known {
+        version,
+        options,
+        label,
+        memo: memo.map_or_else(OnceCell::new, |memo| Cell::new(memo).into()),
+        checked: Cell::new(None),
+        is_shared: Cell::new(found.is_some()),
+        is_closed: Cell::new(false),
+        limit: Cell::new(if is_watched { 0 } else { options.max }),
+        current: Cell::new(before.and_then(|before| before.current.get())),
+    });
     KNOWN.borrow_mut().insert(sequence, known.clone());
     Some(known)
+}
+
+fn shared_finding(sequence: u32, version: CatalogVersion) -> Option<(SequenceLabel, Option<Memo>)> {
+    let Finding::Sequence(segment) = parts::attached()?.findings.get(sequence)? else { return None };
+    let generator = Generator::of(segment.map(|(tag, _)| tag.to_string()));
+    Some((SequenceLabel { generator, floor: None }, segment.map(|(_, memo)| Memo { version, ..memo })))
+}
+
+/// After a draw.
+fn share(sequence: u32, known: &Known) {
+    let (Some(shared), Some(SequenceLabel { generator, floor: None })) = (parts::attached(), &known.label) else {
+        return;
+    };
+    let memo = known.memo.get().map(Cell::get).filter(|memo| memo.version == known.version);
+    let segment = generator.tag().map(generators::name).zip(memo);
+    if segment.is_some() == generator.tag().is_some() && !pglogical::is_installed() {
+        shared.findings.put(sequence, known.version, Finding::Sequence(segment));
+    }
 }

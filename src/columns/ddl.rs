@@ -45,34 +45,38 @@ fn unname_identities(table: u32) -> Result<Vec<u32>> {
     Ok(unnamed)
 }
 
-pub fn after(relation: u32, change: Change) -> Result<()> {
-    if !presence::is_installed() {
-        return Ok(());
+pub fn after(relation: u32, change: Change, columns: &[String]) -> Result<Option<(u32, String)>> {
+    let sequence = Sequence::find(relation)?;
+    if sequence.is_none() && columns.is_empty() && change != Change::Restarted || !presence::is_installed() {
+        return Ok(None);
     }
     // A dump brings its own labels, defaults and tags, and another extension's objects are its own.
     let is_migration = !schema::is_in_script() && !process::is_restoring();
-    match Sequence::find(relation)? {
+    match (sequence, change) {
         // The publisher's restart says nothing of the values that were drawn here.
-        Some(sequence) if change == Change::Replicated => {
-            altered::exhaust_again(&sequence);
-            return Ok(());
+        (Some(sequence), Change::Replicated) => altered::exhaust_again(&sequence),
+        (Some(sequence), Change::Created) if is_migration => return adopt_new(&sequence),
+        (Some(_), Change::Created) => {}
+        (Some(sequence), _) => altered::close_again(&sequence)?,
+        (None, Change::Restarted) => {
+            for sequence in sequence::owned_by(relation).into_iter().filter_map(|oid| Sequence::find(oid).transpose()) {
+                altered::close_again(&sequence?)?;
+            }
         }
-        Some(sequence) if change != Change::Created => return altered::close_again(&sequence),
-        Some(sequence) if is_migration => return adopt_new(&sequence),
-        None if is_migration || change == Change::Restarted => {}
-        _ => return Ok(()),
-    }
-    for column in inventory::of_table(relation)? {
-        let Some(generator) = column.generator() else { continue };
-        match column.find_sequence()? {
-            Some(sequence) if change == Change::Restarted => altered::close_again(&sequence)?,
-            None if change == Change::Restarted => {}
-            // Its parent has been seen to.
-            _ if column.parent.is_some() && change == Change::Created => {}
-            sequence => take_in(&column, sequence, &generator, change)?,
+        (None, _) if is_migration => {
+            // A new partition's or child's columns have been seen to in its parent.
+            let is_due = |column: &Column| {
+                columns.contains(&column.name) && (column.parent.is_none() || change != Change::Created)
+            };
+            for column in inventory::of_table(relation)?.into_iter().filter(is_due) {
+                if let Some(generator) = column.generator() {
+                    take_in(&column, column.find_sequence()?, &generator, change)?;
+                }
+            }
         }
+        (None, _) => {}
     }
-    Ok(())
+    Ok(None)
 }
 
 /// For `SECURITY LABEL`, by which a dump brings an adoption back.
@@ -89,6 +93,7 @@ pub fn check_label(object: Option<Object>, text: Option<String>) -> Result<()> {
         (Some(Object::Relation(oid)), text) if sequence::options(oid).is_some() => {
             let Some(text) = text else { return Ok(()) };
             let (label, sequence) = (label::parse::<SequenceLabel>(&text)?, Sequence::find(oid)?.expect("it exists"));
+            label::check_spelling(&text, &label)?;
             sequence.check_suitable()?;
             if let Some(tag) = label.generator.tag().filter(|_| presence::is_installed()) {
                 if !rights::may_join(tag)? {
@@ -130,22 +135,24 @@ fn adopted(oid: u32) -> Result<Option<Sequence>> {
     if sequences::label(oid).is_some() && schema::is_owner(oid) { Sequence::find(oid) } else { Ok(None) }
 }
 
-fn adopt_new(sequence: &Sequence) -> Result<()> {
-    let Some(kind) = schemas::kind(sequence.schema) else { return Ok(()) };
+/// Returns the column that it was made for.
+fn adopt_new(sequence: &Sequence) -> Result<Option<(u32, String)>> {
+    let Some(kind) = schemas::kind(sequence.schema) else { return Ok(None) };
     if let Err(error) = sequence.check_suitable() {
-        return warn_in_fleet(error);
+        return warn_in_fleet(error).map(|()| None);
     }
-    let (has_filled_rows, (generator, _)) = (sequence.state().1, schemas::choose(sequence, kind)?);
+    let (has_filled_rows, columns) = (sequence.state().1, inventory::of_sequence(sequence.oid)?);
+    let (generator, _) = schemas::choose(sequence, &columns, kind)?;
     if generator.tag().is_some() {
         generators::check_reachable()?;
     }
-    match adopt::sequence(sequence, &generator, None) {
-        Err(Error::TooNarrow { .. }) if generators::standing()? == Some(Standing::Alone) => return Ok(()),
+    match adopt::new_sequence(sequence, &columns, &generator) {
+        Err(Error::TooNarrow { .. }) if generators::standing()? == Some(Standing::Alone) => return Ok(None),
         outcome => outcome?,
     }
     // A column that is added to a filled table is numbered from 1 on every shard.
     if has_filled_rows && generators::standing()? != Some(Standing::Alone) {
-        for column in inventory::topmost(&inventory::of_sequence(sequence.oid)?) {
+        for column in inventory::topmost(&columns) {
             let default =
                 column.default()?.unwrap_or_else(|| defaults::call(sequence, &Source::Sequence(sequence.oid)));
             let sql = "SELECT format_type(atttypid, atttypmod) FROM pg_attribute WHERE attrelid = $1::oid AND attname = $2::name";
@@ -156,7 +163,10 @@ fn adopt_new(sequence: &Sequence) -> Result<()> {
             );
         }
     }
-    Ok(())
+    // Citus's reference tables have yet to be checked.
+    let own =
+        inventory::topmost(&columns).into_iter().find(|column| column.tie != Tie::Owner && !citus::is_installed());
+    Ok(own.map(|column| (column.relation, column.name.clone())))
 }
 
 /// For a column that has just come to draw on a generator.

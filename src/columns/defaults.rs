@@ -25,8 +25,17 @@ pub fn call(sequence: &Sequence, source: &Source) -> String {
     format!("idgen.{function}({name}::regclass, {}::text)", generator.tag().map_or("NULL".into(), printed))
 }
 
-/// Whether `settle` would change the column.
-pub fn is_unsettled(column: &Column, generator: Option<&Generator>) -> Result<bool> {
+/// Whether `settle` would leave them as they are.
+pub fn are_settled(columns: &[Column], generator: Option<&Generator>) -> Result<bool> {
+    for column in columns {
+        if is_unsettled(column, generator)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn is_unsettled(column: &Column, generator: Option<&Generator>) -> Result<bool> {
     Ok(column.tie != Tie::Owner && wanted(column, generator)? != column.source)
 }
 

@@ -35,10 +35,6 @@ pub fn lock(columns: &[Column], mode: Mode, sequences: &[u32], patience: Option<
             false => Err(Error::Busy(what.into())),
         })
     };
-    // A migration holds them already, and needs no savepoint.
-    if all.iter().all(|&(relation, mode)| lock::is_held(relation, mode)) {
-        return Ok(());
-    }
     let mut may_wait = false;
     while let Err(failure) = attempt(may_wait) {
         if !failure.is_lock_timeout() {
@@ -58,12 +54,7 @@ pub fn lock(columns: &[Column], mode: Mode, sequences: &[u32], patience: Option<
 
 /// Readers are kept out only if a default has to change.
 pub fn mode(columns: &[Column], generator: Option<&Generator>) -> Result<Mode> {
-    for column in columns {
-        if defaults::is_unsettled(column, generator)? {
-            return Ok(Mode::Everyone);
-        }
-    }
-    Ok(Mode::Writers)
+    Ok(if defaults::are_settled(columns, generator)? { Mode::Writers } else { Mode::Everyone })
 }
 
 fn is_blocking() -> Result<bool> {

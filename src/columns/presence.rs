@@ -3,22 +3,46 @@
 use crate::logic::error::Result;
 use crate::logic::time::{CatalogVersion, Millis};
 use crate::pg::local::Local;
+use crate::pg::stand_ins::Functions;
 use crate::pg::{cache, database, label, lock, process, schema};
+use crate::shared::findings::Finding;
 use crate::shared::parts::{self, shared};
 use std::cell::Cell;
 
 /// How long a first adoption waits for statements that were planned without the stand-ins.
 const OLD_PLANS: Millis = 1000;
 
+type Found = (CatalogVersion, Option<(Functions, u32)>);
+
+static FOUND: Local<Cell<Found>> = Local::new(Cell::new((CatalogVersion(0), None)));
+
 #[inline]
 pub fn is_needed() -> bool {
-    static FOUND: Local<Cell<(CatalogVersion, bool)>> = Local::new(Cell::new((CatalogVersion(0), false)));
-    let version = cache::version();
-    if FOUND.get().0 != version {
-        let is_adopting = || parts::attached().is_some_and(|shared| shared.server.is_adopting(database::current()));
-        FOUND.set((version, is_installed() && (is_adopting() || label::any())));
+    find().is_some()
+}
+
+/// The stand-ins and the sequence `idgen.last_draw`, if they are needed.
+#[inline]
+pub fn find() -> Option<(Functions, u32)> {
+    if FOUND.get().0 != cache::version() {
+        look_up();
     }
     FOUND.get().1
+}
+
+#[cold]
+fn look_up() {
+    let (version, shared) = (cache::version(), parts::attached());
+    if let Some(Finding::Presence(found)) = shared.and_then(|shared| shared.findings.get(0)) {
+        return FOUND.set((version, found));
+    }
+    let is_adopting = || shared.is_some_and(|shared| shared.server.is_adopting(database::current()));
+    let is_needed = is_installed() && (is_adopting() || label::any());
+    let found = is_needed
+        .then(|| Functions::find().zip(schema::relation(schema::IDGEN, c"last_draw").map(u32::from)))
+        .flatten();
+    FOUND.set((version, found));
+    shared.into_iter().for_each(|shared| shared.findings.put(0, version, Finding::Presence(found)));
 }
 
 /// Without the extension, a schema of that name could be anyone's. `pg_upgrade` must see plain sequences.

@@ -46,7 +46,9 @@ pub fn sequence(sequence: &Sequence, patience: Option<Millis>) -> Result<()> {
     locking::lock(&columns, locking::mode(&columns, None)?, &[sequence.oid], patience, &sequence.place())?;
     // Another session may have reverted it meanwhile.
     let sequence = &sequence.reread()?;
-    let Some(generator) = adopt::generator_in_use(sequence)? else { return Ok(()) };
+    let Some(generator) = adopt::generator_in_use(sequence, &inventory::of_sequence(sequence.oid)?)? else {
+        return Ok(());
+    };
     let floor = sequences::label(sequence.oid).and_then(|label| label.floor);
     let own = Some(sequence.state()).filter(|&state| state.1 && !sequence.is_exhausted(state));
     let past = stored.max(floor.unwrap_or(0)).max(own.map_or(0, |(last_value, _)| last_value));

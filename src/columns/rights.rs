@@ -71,9 +71,10 @@ fn may_write_direct(sequence: u32, tag: &str) -> Result<bool> {
 
 /// Whether the user may have a sequence draw on the tag, and so move it.
 pub fn may_join(tag: &str) -> Result<bool> {
-    if may_call("idgen_adopt")? || may_call("idgen_adopt_schema")? {
-        return Ok(true);
-    }
+    Ok(schema::is_superuser() || is_own_or_free(tag)? || may_call("idgen_adopt")? || may_call("idgen_adopt_schema")?)
+}
+
+fn is_own_or_free(tag: &str) -> Result<bool> {
     if generators::is_for_sequence(tag)? == Some(false) {
         return Ok(false);
     }

@@ -57,14 +57,14 @@ impl Step for Task {
                 Ok(Done::default())
             }
             Task::Adopt(oid, kind) | Task::Try(oid, kind) => {
-                let sequence = find(oid)?;
-                let (generator, detail) = choose(&sequence, kind)?;
+                let (sequence, columns) = (find(oid)?, inventory::of_sequence(oid)?);
+                let (generator, detail) = choose(&sequence, &columns, kind)?;
                 let outcome = match self {
                     Task::Try(..) if sequences::label(oid).is_some() => "already adopted",
                     _ if sequences::label(oid).is_some() => {
                         adopt::settle(&sequence, &generator, Some(PATIENCE)).map(|()| "already adopted")?
                     }
-                    Task::Try(..) => adopt::check(&sequence, &generator).map(|_| "would adopt")?,
+                    Task::Try(..) => adopt::check(&sequence, &columns, &generator).map(|_| "would adopt")?,
                     _ => adopt::sequence(&sequence, &generator, Some(PATIENCE)).map(|()| "adopted")?,
                 };
                 Ok(Done { sequence: Some(oid), generator: Some(generator), outcome: outcome.into(), detail })
@@ -117,11 +117,11 @@ pub fn revert(schema: &str) -> Result<Vec<Row>> {
 }
 
 /// The generator for a sequence of an adopted schema, and why it is not of the schema's kind.
-pub fn choose(sequence: &Sequence, kind: Kind) -> Result<(Generator, Option<String>)> {
+pub fn choose(sequence: &Sequence, columns: &[Column], kind: Kind) -> Result<(Generator, Option<String>)> {
     if let Some(label) = sequences::label(sequence.oid) {
         return Ok((label.generator, None));
     }
-    if let Some(generator) = adopt::generator_in_use(sequence)?
+    if let Some(generator) = adopt::generator_in_use(sequence, columns)?
         && generator.tag().map_or(Ok(true), rights::may_join)?
     {
         return Ok((generator, None));
@@ -133,8 +133,7 @@ pub fn choose(sequence: &Sequence, kind: Kind) -> Result<(Generator, Option<Stri
     if generators::check_increment(&Generator::Snowflake, sequence).is_err() {
         return Ok((segment()?, Some("Its increment is too large for snowflake IDs.".into())));
     }
-    let columns = inventory::of_sequence(sequence.oid)?;
-    Ok(match generators::narrowest(inventory::topmost(&columns))? {
+    Ok(match generators::narrowest(inventory::topmost(columns))? {
         Some((room, column)) if room < i64::MAX => {
             let detail = format!(
                 "It is too narrow for snowflake IDs. To have them, run {} and then idgen_adopt().",

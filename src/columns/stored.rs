@@ -26,6 +26,9 @@ type Key<'a> = (i64, &'a Column);
 
 /// None if no key counts.
 pub fn highest(column: &Column, among: Among) -> Result<Result<Option<i64>, Unreadable>> {
+    if schema::is_empty(column.relation) {
+        return Ok(Ok(None));
+    }
     if schema::is_foreign(column.relation) {
         return Ok(xact::try_savepoint(|| read_highest(column, among)).unwrap_or(Err(Unreadable)));
     }

@@ -7,10 +7,13 @@ use pgrx::{PgSubXactCallbackEvent, PgXactCallbackEvent};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::ffi::c_int;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 static VERSION: Local<Cell<CatalogVersion>> = Local::new(Cell::new(CatalogVersion(1)));
 static WATCHED: Local<RefCell<BTreeSet<u32>>> = Local::new(RefCell::new(BTreeSet::new()));
 static REPLICATED: Local<RefCell<Vec<u32>>> = Local::new(RefCell::new(Vec::new()));
+static IS_WATCHING_ALL: Local<Cell<Option<bool>>> = Local::new(Cell::new(None));
+static NEXT_MESSAGE: Local<Cell<Option<&AtomicU32>>> = Local::new(Cell::new(None));
 static ON_REBUILD: Local<Cell<fn()>> = Local::new(Cell::new(|| ()));
 static ANY_RELATION: Local<Cell<CatalogVersion>> = Local::new(Cell::new(CatalogVersion(1)));
 
@@ -28,6 +31,32 @@ pub fn any_version() -> CatalogVersion {
 
 pub(super) fn watch(relation: Oid) {
     WATCHED.borrow_mut().insert(relation.to_u32());
+}
+
+/// Until `version` next changes. False once it has, so that other tables' changes cost a session only once.
+pub fn watch_all() -> bool {
+    IS_WATCHING_ALL.set(IS_WATCHING_ALL.get().or(Some(true)));
+    IS_WATCHING_ALL.get() == Some(true)
+}
+
+/// While shared memory is being made.
+pub fn find_invalidations() {
+    unsafe extern "C-unwind" {
+        #[cfg_attr(feature = "pg18", link_name = "SharedInvalShmemSize")]
+        fn SInvalShmemSize() -> usize;
+    }
+    let mut is_found = false;
+    // SAFETY: this finds PostgreSQL's queue, which every release begins with the numbers of its first and its next message.
+    unsafe {
+        let queue = pg_sys::ShmemInitStruct(c"shmInvalBuffer".as_ptr(), SInvalShmemSize(), &mut is_found);
+        assert!(is_found);
+        NEXT_MESSAGE.set(Some(AtomicU32::from_ptr(queue.cast::<u32>().add(1))));
+    }
+}
+
+/// Changes whenever any process of the server commits a change to a catalog.
+pub fn invalidations() -> u32 {
+    NEXT_MESSAGE.get().expect("found with shared memory").load(Ordering::SeqCst)
 }
 
 /// Changes `version` here at once and on rollback, and on commit in the backends that watch `relation`.
@@ -93,6 +122,7 @@ pub(super) fn install(on_rebuild: fn()) {
 fn forget() {
     VERSION.set(CatalogVersion(VERSION.get().0 + 1));
     WATCHED.borrow_mut().clear();
+    IS_WATCHING_ALL.set(IS_WATCHING_ALL.get().and(Some(false)));
 }
 
 /// The relations that have changed since the last call, if this process applies replication.
@@ -107,7 +137,8 @@ extern "C-unwind" fn relation_changed(_: Datum, relation: Oid) {
     }
     ON_REBUILD.get()();
     ANY_RELATION.set(CatalogVersion(ANY_RELATION.get().0 + 1));
-    if relation == Oid::INVALID || WATCHED.borrow().contains(&relation.to_u32()) {
+    if relation == Oid::INVALID || IS_WATCHING_ALL.get() == Some(true) || WATCHED.borrow().contains(&relation.to_u32())
+    {
         forget();
     }
 }

@@ -62,64 +62,51 @@ pub fn set(object: Object, label: Option<&str>) {
 
 /// Whether anything in this database has one. The first changes `cache::version`.
 pub fn any() -> bool {
-    let mut has_any = false;
-    scan(|_, _| {
-        has_any = true;
-        false
-    });
-    has_any
+    !containing(PROVIDER.to_bytes(), 1).is_empty()
 }
 
-/// The relations whose labels contain `part`.
+/// The relations with labels, of which at least those are listed whose labels contain `part`.
 pub fn relations_with(part: &str) -> Vec<u32> {
-    let (part, mut found) = (text::encode(part), Vec::new());
-    scan(|object, label| {
-        if let Object::Relation(relation) = object
-            && memchr::memmem::find(label, &part).is_some()
-        {
-            found.push(relation);
-        }
-        true
-    });
-    found
+    let found = containing(&text::encode(part), usize::MAX).into_iter();
+    found.filter_map(|object| if let Object::Relation(relation) = object { Some(relation) } else { None }).collect()
 }
 
-/// Shows `visit` each of idgen's labels for as long as it returns true.
-fn scan(mut visit: impl FnMut(Object, &[u8]) -> bool) {
-    // SAFETY: scans a catalog of five columns in a transaction. None is ever null, and the last two are text.
+/// Up to `most` objects with a label of idgen's, whose rows contain `part`. The catalog has no index
+/// for that, so each row is searched as it lies on its page. A label is too short to be compressed.
+fn containing(part: &[u8], most: usize) -> Vec<Object> {
+    let (finder, mut found) = (memchr::memmem::Finder::new(part), Vec::new());
+    // SAFETY: scans a catalog in a transaction. It has five columns, none of them null, and the fourth is text.
     unsafe {
         let catalog = pg_sys::table_open(pg_sys::SecLabelRelationId, pg_sys::AccessShareLock as LOCKMODE);
-        let scan =
-            pg_sys::systable_beginscan(catalog, Oid::INVALID, false, std::ptr::null_mut(), 0, std::ptr::null_mut());
-        while let Some(tuple) = std::ptr::NonNull::new(pg_sys::systable_getnext(scan)) {
+        let scan = pg_sys::table_beginscan_catalog(catalog, 0, std::ptr::null_mut());
+        while found.len() < most
+            && let Some(row) = pg_sys::heap_getnext(scan, pg_sys::ScanDirection::ForwardScanDirection).as_mut()
+        {
+            let bytes = std::slice::from_raw_parts(row.t_data.cast::<u8>(), row.t_len as usize);
+            if finder.find(bytes).is_none() {
+                continue;
+            }
             let (mut values, mut nulls) = ([pg_sys::Datum::null(); 5], [false; 5]);
-            pg_sys::heap_deform_tuple(tuple.as_ptr(), (*catalog).rd_att, values.as_mut_ptr(), nulls.as_mut_ptr());
-            let [object, class, _, provider, label] = values;
-            let bytes = |text: pg_sys::Datum| <&[u8]>::from_datum(text, false).unwrap_or_default();
-            let object = match Oid::from(class.value() as u32) {
-                pg_sys::RelationRelationId => Object::Relation(object.value() as u32),
-                _ => Object::Schema(object.value() as u32),
-            };
-            if bytes(provider) == PROVIDER.to_bytes() && !visit(object, bytes(label)) {
-                break;
+            pg_sys::heap_deform_tuple(row, (*catalog).rd_att, values.as_mut_ptr(), nulls.as_mut_ptr());
+            let [object, class, _, provider, _] = values;
+            if <&[u8]>::from_datum(provider, false) == Some(PROVIDER.to_bytes()) {
+                let is_relation = Oid::from(class.value() as u32) == pg_sys::RelationRelationId;
+                found.push(if is_relation { Object::Relation } else { Object::Schema }(object.value() as u32));
             }
         }
-        pg_sys::systable_endscan(scan);
+        pg_sys::heap_endscan(scan);
         pg_sys::table_close(catalog, pg_sys::AccessShareLock as LOCKMODE);
     }
+    found
 }
 
 /// For DROP EXTENSION, since restoring a label needs idgen's library. Dropping invalidates every
 /// plan, so no `announce` is needed.
 pub fn remove_all() {
-    let mut all = Vec::new();
-    scan(|object, _| {
-        all.push(object);
-        true
-    });
-    // SAFETY: takes a C string and null, in a transaction.
-    all.into_iter()
-        .for_each(|object| unsafe { pg_sys::SetSecurityLabel(&address(object), PROVIDER.as_ptr(), std::ptr::null()) });
+    for object in containing(&[], usize::MAX) {
+        // SAFETY: takes a C string and null, in a transaction.
+        unsafe { pg_sys::SetSecurityLabel(&address(object), PROVIDER.as_ptr(), std::ptr::null()) }
+    }
 }
 
 /// PostgreSQL invalidates nothing for a label.

@@ -106,6 +106,47 @@ pub fn place(relation: u32) -> Option<(u32, String, String)> {
     }
 }
 
+/// Whether it is a table or a sequence that outlasts the session.
+pub(super) fn is_permanent(relation: u32) -> bool {
+    // SAFETY: catalog lookups in a transaction. The second is only for a relation that exists.
+    unsafe {
+        matches!(pg_sys::get_rel_relkind(relation.into()) as u8, b'r' | b'p' | b'f' | b'S')
+            && pg_sys::get_rel_persistence(relation.into()) as u8 != pg_sys::RELPERSISTENCE_TEMP
+    }
+}
+
+/// Those of the chosen columns that have a default, their own or perhaps their type's. The relation must be locked.
+pub(super) fn columns_with_defaults(relation: u32, is_chosen: impl Fn(i16) -> bool) -> Vec<String> {
+    // SAFETY: the columns are copied before the catalog is read, and a name is a C string.
+    unsafe {
+        let columns: Vec<_> = pgrx::PgRelation::open(relation.into()).tuple_desc().iter().copied().collect();
+        let has_default = |column: &&pg_sys::FormData_pg_attribute| {
+            column.atthasdef
+                || column.attidentity != 0
+                || pg_sys::get_typtype(column.atttypid) as u8 == pg_sys::TYPTYPE_DOMAIN
+        };
+        let chosen =
+            columns.iter().filter(|column| is_chosen(column.attnum) && !column.attisdropped).filter(has_default);
+        chosen.map(|column| super::text::decode(CStr::from_ptr(column.attname.data.as_ptr()).to_bytes())).collect()
+    }
+}
+
+/// Whether it is a table with no children that has never had a row.
+pub fn is_empty(table: u32) -> bool {
+    let lock = pg_sys::AccessShareLock as pg_sys::LOCKMODE;
+    // SAFETY: the relation is open, and only an ordinary table is asked for its size. The lock stays, as a scan's would.
+    unsafe {
+        let Some(table) = pg_sys::try_relation_open(table.into(), lock).as_mut() else { return true };
+        let is_plain = (*table.rd_rel).relkind as u8 == pg_sys::RELKIND_RELATION
+            && !(*table.rd_rel).relhassubclass
+            && (*table.rd_rel).relam == pg_sys::HEAP_TABLE_AM_OID;
+        let is_empty =
+            is_plain && pg_sys::RelationGetNumberOfBlocksInFork(table, pg_sys::ForkNumber::MAIN_FORKNUM) == 0;
+        pg_sys::relation_close(table, pg_sys::NoLock as pg_sys::LOCKMODE);
+        is_empty
+    }
+}
+
 pub fn is_foreign(table: u32) -> bool {
     // SAFETY: a catalog lookup in a transaction.
     unsafe { pg_sys::get_rel_relkind(table.into()) as u8 == pg_sys::RELKIND_FOREIGN_TABLE }
@@ -142,6 +183,11 @@ pub fn may_write(table: u32) -> bool {
 /// Whether the user has the rights of the relation's owner.
 pub fn is_owner(relation: u32) -> bool {
     owner(relation).is_some_and(has_rights_of)
+}
+
+pub fn is_superuser() -> bool {
+    // SAFETY: a catalog lookup in a transaction.
+    unsafe { pg_sys::superuser() }
 }
 
 pub fn is_database_owner() -> bool {

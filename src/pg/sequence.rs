@@ -25,7 +25,7 @@ pub struct Options {
     pub increment: i64,
     pub max: i64,
     pub min: i64,
-    _cache: i64,
+    cache: i64,
     pub cycles: bool,
 }
 
@@ -94,6 +94,15 @@ pub fn table(sequence: u32) -> Option<u32> {
     let kind = pg_sys::DependencyType::DEPENDENCY_AUTO as c_char;
     // SAFETY: a catalog lookup in a transaction.
     unsafe { pg_sys::sequenceIsOwned(sequence.into(), kind, &mut table, &mut column) }.then(|| table.to_u32())
+}
+
+/// The sequences of a table's serials and identities.
+pub fn owned_by(table: u32) -> Vec<u32> {
+    // SAFETY: a catalog lookup in a transaction, which gives a list of OIDs.
+    unsafe { pgrx::PgList::<Oid>::from_pg(pg_sys::getOwnedSequences(table.into())) }
+        .iter_oid()
+        .map(Oid::to_u32)
+        .collect()
 }
 
 /// Needs no right.
@@ -193,14 +202,30 @@ pub fn write_for_crash(sequence: u32, row: Row) {
     }
 }
 
-/// Gives the sequence a new file, so that what is written next rolls back, and every session drops
+/// Whether this transaction has created it. The caller holds a lock.
+pub fn is_new(sequence: u32) -> bool {
+    // SAFETY: as required.
+    unsafe { pgrx::PgRelation::open(sequence.into()) }.rd_createSubid != 0
+}
+
+/// Sees that the sequence has a new file, so that what is written next rolls back, and every session drops
 /// the values that it has cached. The caller must have excluded its users.
 pub fn renew(sequence: u32) {
     unsafe extern "C-unwind" {
         fn ResetSequence(sequence: Oid);
     }
-    // SAFETY: it fails unless the relation is a sequence.
-    unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| ResetSequence(sequence.into())) };
+    // SAFETY: the relation is locked, and resetting it fails unless it is a sequence.
+    unsafe {
+        let (relation, running) = (pgrx::PgRelation::open(sequence.into()), pg_sys::GetCurrentSubTransactionId());
+        #[cfg(feature = "pg15")]
+        let renewed_in = relation.rd_newRelfilenodeSubid;
+        #[cfg(not(feature = "pg15"))]
+        let renewed_in = relation.rd_newRelfilelocatorSubid;
+        let is_new = [relation.rd_createSubid, renewed_in].contains(&running);
+        if !is_new || options(sequence).is_none_or(|options| options.cache > 1) {
+            pg_sys::ffi::pg_guard_ffi_boundary(|| ResetSequence(sequence.into()));
+        }
+    }
 }
 
 fn is_unlogged(relation: &pg_sys::RelationData) -> bool {

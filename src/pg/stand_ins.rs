@@ -40,9 +40,24 @@ const STAND_INS: &[(u32, &CStr, &[Oid])] = &[
     (F_PG_GET_SEQUENCE_DATA, c"data", &[REGCLASSOID]),
 ];
 
+/// The two that nearly every connection needs.
+#[derive(Clone, Copy)]
+pub struct Functions {
+    support: Oid,
+    nextval: Oid,
+}
+
+impl Functions {
+    pub fn find() -> Option<Functions> {
+        let support = schema::function(c"plan_generator", &[pg_sys::INTERNALOID])?;
+        Some(Functions { support, nextval: look_up(c"nextval", &[REGCLASSOID])? })
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Hooks {
-    pub is_needed: fn() -> bool,
+    /// None unless this database needs the stand-ins.
+    pub functions: fn() -> Option<Functions>,
     /// For a `nextval` that names its sequence in a literal.
     pub is_left_alone: fn(u32) -> bool,
     /// Before PostgreSQL's own `lastval` is called after all.
@@ -85,7 +100,7 @@ pub(super) fn hooks() -> Hooks {
 pub(super) fn arm() -> bool {
     #[pg_guard]
     extern "C-unwind" fn look_again() -> bool {
-        let (version, is_needed) = (cache::version(), (hooks().is_needed)());
+        let (version, is_needed) = (cache::version(), (hooks().functions)().is_some());
         // SAFETY: reads the transaction's state.
         let is_running =
             |(transaction, part)| transaction == xact::command().0 && unsafe { pg_sys::SubTransactionIsActive(part) };
@@ -118,7 +133,7 @@ fn set_support(armed: Armed) {
     if !ARMED.replace(armed).is_on && !armed.is_on || !IS_PRELOADED.get() {
         return;
     }
-    let support = armed.is_on.then(|| schema::function(c"plan_generator", &[pg_sys::INTERNALOID])).flatten();
+    let support = armed.is_on.then(hooks().functions).flatten().map(|functions| functions.support);
     for &(original, ..) in STAND_INS {
         // SAFETY: the tuple is this backend's own copy of a pg_proc row, and the field has a fixed place in it.
         unsafe {
@@ -153,7 +168,7 @@ pub(super) unsafe fn find(call: &pg_sys::FuncExpr) -> Option<Oid> {
     {
         return None;
     }
-    look_up(name, arguments)
+    if original == pg_sys::F_NEXTVAL { Some((hooks().functions)()?.nextval) } else { look_up(name, arguments) }
 }
 
 /// Until the extension is updated, it has the shorter name.
@@ -164,7 +179,7 @@ fn look_up(name: &CStr, arguments: &[Oid]) -> Option<Oid> {
 
 /// The expression to evaluate in place of an identity's, if any.
 pub(super) fn for_identity(next: &pg_sys::NextValueExpr) -> Option<*mut Node> {
-    let stand_in = look_up(c"nextval", &[REGCLASSOID]).filter(|_| !(hooks().is_left_alone)(next.seqid.to_u32()))?;
+    let stand_in = (hooks().functions)().filter(|_| !(hooks().is_left_alone)(next.seqid.to_u32()))?.nextval;
     let cast = match next.typeId {
         pg_sys::INT2OID => Some(pg_sys::F_INT2_INT8),
         pg_sys::INT4OID => Some(pg_sys::F_INT4_INT8),

@@ -41,8 +41,9 @@ pub enum Change {
 pub struct Hooks {
     /// Returns the relations to count as altered.
     pub before: fn(Intent) -> Result<Vec<u32>>,
-    /// For each permanent relation, with the first of its changes in their order.
-    pub after: fn(u32, Change) -> Result<()>,
+    /// For each permanent relation, with the first of its changes in their order, and the columns
+    /// that have come by a default. It returns a column that it has seen to, which is then left out.
+    pub after: fn(u32, Change, &[String]) -> Result<Option<(u32, String)>>,
     /// For a statement that may have given a permanent column a default, or taken one away.
     pub changed: fn(),
     /// After a statement that makes or alters a subscription, and whether it turns one on or off.
@@ -61,7 +62,8 @@ struct Installed {
 }
 
 static INSTALLED: Local<Cell<Option<Installed>>> = Local::new(Cell::new(None));
-static TOUCHED: Local<RefCell<Vec<(u32, Change)>>> = Local::new(RefCell::new(Vec::new()));
+/// With the number of a column, or 0.
+static TOUCHED: Local<RefCell<Vec<(u32, Change, i16)>>> = Local::new(RefCell::new(Vec::new()));
 static IS_MUTED: Local<Cell<bool>> = Local::new(Cell::new(false));
 
 /// While preloading.
@@ -213,7 +215,7 @@ unsafe fn run(statement: *mut pg_sys::Node, next: impl FnOnce()) {
 unsafe extern "C-unwind" fn before(statement: *mut pg_sys::Node) -> bool {
     let tell = |intent| {
         let altered = report::or_raise(muted(|| (installed().hooks.before)(intent)));
-        TOUCHED.borrow_mut().extend(altered.into_iter().map(|relation| (relation, Change::Altered)));
+        TOUCHED.borrow_mut().extend(altered.into_iter().map(|relation| (relation, Change::Altered, 0)));
     };
     // SAFETY: each node's tag is checked before it is cast, and a name is looked up with no lock.
     unsafe {
@@ -280,24 +282,26 @@ unsafe extern "C-unwind" fn before(statement: *mut pg_sys::Node) -> bool {
 extern "C-unwind" fn after(outer_count: usize) {
     let mut touched = TOUCHED.borrow_mut().split_off(outer_count);
     touched.sort_unstable();
-    touched.dedup_by_key(|&mut (relation, _)| relation);
     // SAFETY: the statement has ended, and its transaction has not.
     unsafe { pg_sys::CommandCounterIncrement() };
-    let is_touched = |relation| touched.binary_search_by_key(&relation, |&(relation, _)| relation).is_ok();
-    for &(relation, change) in &touched {
+    let is_touched = |relation| touched.binary_search_by_key(&relation, |&(relation, ..)| relation).is_ok();
+    let mut relations: Vec<_> = touched.chunk_by(|one, other| one.0 == other.0).collect();
+    // Sequences come first.
+    relations.sort_by_cached_key(|changes| sequence::options(changes[0].0).is_none());
+    let mut seen_to = Vec::new();
+    for changes in relations {
+        let (relation, change, _) = changes[0];
         // What a table has passed on to its partitions is looked at once.
-        if change != Change::Restarted && schema::parent(relation).is_some_and(is_touched) {
+        if !schema::is_permanent(relation)
+            || change != Change::Restarted && schema::parent(relation).is_some_and(is_touched)
+        {
             continue;
         }
-        // SAFETY: catalog lookups in a transaction. The second is only for a relation that exists.
-        let is_permanent = unsafe {
-            matches!(pg_sys::get_rel_relkind(relation.into()) as u8, b'r' | b'p' | b'f' | b'S')
-                && pg_sys::get_rel_persistence(relation.into()) as u8 != pg_sys::RELPERSISTENCE_TEMP
-        };
-        if is_permanent {
-            changed();
-            report::or_raise(muted(|| (installed().hooks.after)(relation, change)));
-        }
+        changed();
+        let is_changed = |number| change == Change::Created || changes.iter().any(|&(.., column)| column == number);
+        let mut columns = schema::columns_with_defaults(relation, is_changed);
+        columns.retain(|column| !seen_to.contains(&(relation, column.clone())));
+        seen_to.extend(report::or_raise(muted(|| (installed().hooks.after)(relation, change, &columns))));
     }
 }
 
@@ -325,7 +329,7 @@ unsafe extern "C-unwind" fn before_commit(event: pg_sys::XactEvent::Type, _argum
     extern "C-unwind" fn tell() {
         xact::with_snapshot(|| {
             let sequences = cache::take_replicated().into_iter().filter(|&oid| sequence::options(oid).is_some());
-            *TOUCHED.borrow_mut() = sequences.map(|oid| (oid, Change::Replicated)).collect();
+            *TOUCHED.borrow_mut() = sequences.map(|oid| (oid, Change::Replicated, 0)).collect();
             after(0);
         });
     }
@@ -389,5 +393,5 @@ unsafe extern "C-unwind" fn object_accessed(
         (ObjectAccessType::OAT_TRUNCATE, pg_sys::RelationRelationId) => Change::Restarted,
         _ => return,
     };
-    TOUCHED.borrow_mut().push((object.to_u32(), change));
+    TOUCHED.borrow_mut().push((object.to_u32(), change, part as i16));
 }

@@ -2,6 +2,7 @@
 
 use super::chores::Chores;
 use super::durability::Durability;
+use super::findings::Findings;
 use super::link::Link;
 use super::news::{self, News};
 use super::refusals::Refusals;
@@ -36,6 +37,7 @@ pub struct Shared {
     pub chores: Chores,
     pub news: News,
     pub refusals: Refusals,
+    pub findings: Findings,
     /// The last time and counter of a UUIDv7 or ULID.
     pub sortable: AtomicU64,
 }
@@ -56,7 +58,7 @@ pub fn reserve() {
         + Arena::room_for::<Tags>(1)
         + Arena::room_for::<Link>(1)
         + Arena::room_for::<Name>(news::KEPT);
-    shmem::reserve(parts + Tags::room_for(settings::max_tags()), 10, build);
+    shmem::reserve(parts + Tags::room_for(settings::max_tags()) + Findings::room(), 11, build);
 }
 
 fn build(arena: &mut Arena) {
@@ -77,6 +79,7 @@ fn build(arena: &mut Arena) {
         chores: Chores::new(arena, signals),
         news: News::new(arena),
         refusals: Refusals::new(arena),
+        findings: Findings::new(arena),
         sortable: AtomicU64::new(0),
     };
     SHARED.set(Some(arena.value(shared)));

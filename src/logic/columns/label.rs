@@ -66,6 +66,16 @@ pub struct SchemaLabel {
     pub generator: Kind,
 }
 
+/// A label is searched for as text, so it has to spell its tag as idgen does, and be short.
+pub fn check_spelling(text: &str, label: &SequenceLabel) -> Result<()> {
+    const LONGEST: usize = 1800;
+    let spelt = label.generator.tag().map(|tag| serde_json::json!(tag).to_string()).unwrap_or_default();
+    if text.len() <= LONGEST && text.contains(&spelt) {
+        return Ok(());
+    }
+    Err(Error::malformed("idgen label", text, "it has needless escapes or padding"))
+}
+
 pub fn parse<L: serde::de::DeserializeOwned>(text: &str) -> Result<L> {
     serde_json::from_str(text).map_err(|error| Error::malformed("idgen label", text, error.to_string()))
 }
