@@ -165,7 +165,7 @@ impl Registrar {
         let is_its_own = |entry: &&Entry| {
             let has_ended = entry.lease.until <= self.now + if entry.is_held() { 0 } else { 2 * HEADROOM };
             let is_fit = claim.pin.map_or(!entry.pinned, |pin| pin == entry.lease.node);
-            let is_reserved = self.is_reserved(entry) && entry.member == Some(claim.member);
+            let is_reserved = entry.is_reserved(self.now) && entry.member == Some(claim.member);
             is_reserved && has_ended && is_fit && self.own != Some(entry.lease.node)
         };
         if let Some(own) = registry.iter().find(is_its_own) {
@@ -185,7 +185,7 @@ impl Registrar {
     /// For a member that has saved the lease `entry`, and so uses no earlier reserve. Returns those, closed.
     pub fn end_earlier_reserves(&self, registry: &[Entry], entry: &Entry, claim: &Claim) -> Vec<Entry> {
         let is_earlier = |other: &&Entry| {
-            other.member == Some(claim.member) && other.lease.node != entry.lease.node && self.is_reserved(other)
+            other.member == Some(claim.member) && other.lease.node != entry.lease.node && other.is_reserved(self.now)
         };
         let ended = |other: &Entry| {
             let until = other.lease.until.max((claim.reached + 1).min(other.reserved_until));
@@ -196,16 +196,12 @@ impl Registrar {
 
     /// Even if every reserve were abandoned, each of the `members` could still crash and get another number.
     pub fn has_room_for_reserve(&self, registry: &[Entry], members: i64) -> bool {
-        let reserved = registry.iter().filter(|entry| self.is_reserved(entry)).count() as i64;
+        let reserved = registry.iter().filter(|entry| entry.is_reserved(self.now)).count() as i64;
         reserved + 2 * members < self.layout.max_node().into()
     }
 
-    pub fn is_reserved(&self, entry: &Entry) -> bool {
-        entry.reserved_until > self.now.max(entry.lease.until)
-    }
-
     fn is_reserved_for_other(&self, entry: &Entry, member: Uuid) -> bool {
-        self.is_reserved(entry) && entry.member != Some(member)
+        entry.is_reserved(self.now) && entry.member != Some(member)
     }
 
     /// From when a number has no IDs. A server starts out on 0, and gets no row until it has members.
@@ -317,7 +313,7 @@ impl Registrar {
 
     /// A member uses a reserve only once no failover can lose that there is one, so only renewals are in doubt.
     fn cover_reserve(&self, entry: &mut Entry) {
-        if entry.reserved_until > entry.lease.until.max(self.now - RIPE) {
+        if entry.is_reserved(self.now - RIPE) {
             entry.reserved_until = entry.reserved_until.max(self.now + self.reserve + self.lease_time);
         }
     }
@@ -372,7 +368,7 @@ impl Registrar {
             false => entry.lease.until > self.now,
         };
         let running = entry.filter(|entry| matches!(entry.holder, Holder::Member(_))).filter(alive);
-        match running.or(entry.filter(|entry| self.is_reserved(entry))) {
+        match running.or(entry.filter(|entry| entry.is_reserved(self.now))) {
             Some(entry) => Err(Error::NodeHeld { node, holder: entry.name.clone() }),
             None => self.layout.check_node(node),
         }
@@ -403,6 +399,10 @@ impl Entry {
     /// No ID of this number reaches here.
     pub fn end(&self) -> UnixTime {
         self.lease.until.max(self.reserved_until)
+    }
+
+    pub fn is_reserved(&self, now: UnixTime) -> bool {
+        self.reserved_until > now.max(self.lease.until)
     }
 
     pub fn is_held(&self) -> bool {

@@ -55,6 +55,11 @@ impl Reserve {
         Reserve { owner, since, ..self }
     }
 
+    /// The same for an allocator's own server, which has no seat to name an owner.
+    pub fn of_allocator(self, now: UnixTime, period: Millis) -> Reserve {
+        self.of(Owner::default(), now, period)
+    }
+
     /// In the last period, and up to a quarter of one before it.
     pub fn used(&self) -> i64 {
         self.used.iter().copied().fold(0, i64::saturating_add)

@@ -13,7 +13,7 @@ use crate::logic::draw::slot::SlotKey;
 use crate::logic::error::{Error, Result};
 use crate::logic::fleet::counter::CounterRow;
 use crate::logic::fleet::record::{Record, Recovery, Standing};
-use crate::logic::fleet::reserve::{self, Owner, Reserve};
+use crate::logic::fleet::reserve::{self, Reserve};
 use crate::logic::fleet::store::Store;
 use crate::logic::name::{self, Name};
 use crate::logic::time::Lsn;
@@ -207,7 +207,7 @@ impl<'a, S: Store> Counter<'a, S> {
     /// The allocator's own server wants as much room as it has used lately, of which `count` just now.
     fn keep_reserve(&mut self, count: i64) -> Result<()> {
         let (store, period) = (self.store, self.store.reserve());
-        let own = |row: Reserve| row.of(Owner::default(), store.now(), period);
+        let own = |row: Reserve| row.of_allocator(store.now(), period);
         let used = match (period, count) {
             (0, _) => 0,
             (_, 0) => store.reserve_of(&self.key.tag)?.map_or(0, |row| own(row).used()),
@@ -228,23 +228,17 @@ impl<'a, S: Store> Counter<'a, S> {
         if self.record.standing != Standing::Allocator {
             return Ok(i64::MAX);
         }
-        // The copy that members have moved to would start a line from the same place, unless they have saved it.
-        if self.store.has_any_moved()?
-            && (self.told.is_none() || roster::saved_until(self.store, &self.record)? <= Some(self.row.moved))
-        {
-            self.row.ceiling = self.row.value;
-        }
         let (steps, past) = (self.steps(), self.row.value.saturating_add(least));
         if self.row.offered < past {
             self.row.offer_above(past, steps);
             self.save();
         }
-        if self.row.ceiling < self.row.offered {
-            let is_told =
-                |position| self.row.moved < position && self.told.is_some_and(|told| told.offered == self.row.offered);
-            if roster::saved_until(self.store, &self.record)?.is_none_or(is_told) {
-                self.row.ceiling = self.row.offered;
-            }
+        // The copy that members have moved to would start a line from the same place, unless they have saved it.
+        if self.store.has_any_moved()? {
+            self.row.ceiling = self.row.value;
+        }
+        if self.row.ceiling < self.row.offered && self.is_offer_saved()? {
+            self.row.ceiling = self.row.offered;
         }
         if self.row.ceiling < past || self.row.is_urgent(steps) {
             self.store.want_ceilings_saved();
@@ -256,6 +250,12 @@ impl<'a, S: Store> Counter<'a, S> {
             return Err(Error::AtCeiling(format!("tag \"{}\"", name::shown(&self.key.tag))));
         }
         Ok(self.row.ceiling - self.row.value)
+    }
+
+    /// By a member that vouches, if there are members.
+    fn is_offer_saved(&self) -> Result<bool> {
+        let Some(position) = roster::saved_until(self.store, &self.record)? else { return Ok(true) };
+        Ok(self.row.moved < position && self.told.is_some_and(|told| told.offered == self.row.offered))
     }
 
     /// Takes effect with `save`, as do `revive` and `edit`.

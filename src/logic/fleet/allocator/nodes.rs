@@ -30,7 +30,7 @@ pub fn lease(store: &impl Store, claim: &Claim, obstacle: Option<Error>) -> Resu
     let reserved_until = registrar.now + claim.reserve;
     let is_saved = claim.held.is_some_and(|held| held.is_same(entry.lease));
     let is_due = is_saved && !entry.pinned && reserved_until > entry.end();
-    if is_due && (registrar.is_reserved(&entry) || make_room_for_reserve(store, &registrar, &entry, claim)?) {
+    if is_due && (entry.is_reserved(registrar.now) || make_room_for_reserve(store, &registrar, &entry, claim)?) {
         entry.reserved_until = reserved_until;
     }
     store.save_lease(&entry)?;

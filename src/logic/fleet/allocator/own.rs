@@ -8,7 +8,6 @@ use super::{nodes, roster, state};
 use crate::logic::error::{Error, Result};
 use crate::logic::fleet::lease::{self, Holder, Lease};
 use crate::logic::fleet::record::{Record, Standing};
-use crate::logic::fleet::reserve::Owner;
 use crate::logic::fleet::store::Store;
 use crate::logic::time::{Millis, UnixTime};
 
@@ -52,7 +51,7 @@ pub fn reserves_last(store: &impl Store, record: &Record) -> Result<Option<Milli
         let Some((row, steps)) = store.counter(&tag)?.zip(store.steps(&tag)?) else { continue };
         let row = row.settled(steps, record);
         let ceiling = if Some(row.moved) < saved_until { row.offered } else { row.ceiling };
-        spans.extend(reserve.of(Owner::default(), now, period).lasts(ceiling - row.value, 0, now, period));
+        spans.extend(reserve.of_allocator(now, period).lasts(ceiling - row.value, 0, now, period));
     }
     Ok(spans.into_iter().min())
 }
@@ -112,7 +111,7 @@ pub fn raise_ceiling(store: &impl Store, record: &Record, saved: Lease) -> Resul
 fn number(store: &impl Store, record: &Record) -> Result<u32> {
     if let Some(node) = store.pin().or(record.own_node) {
         // It would have to start where that member's reserve ends, which may be a day ahead.
-        return match store.lease(node)?.filter(|entry| entry.reserved_until > store.now().max(entry.lease.until)) {
+        return match store.lease(node)?.filter(|entry| entry.is_reserved(store.now())) {
             Some(_) => Err(Error::RESERVED),
             None => store.layout()?.check_node(node),
         };
