@@ -47,7 +47,8 @@ impl World {
         }
         let listed = server.listed().ok()?;
         let missing = state::missing(server, &server.record().ok()?).ok()?;
-        let retired = match state::obstacle(server, &server.record().ok()?).ok()? {
+        let obstacle = state::obstacle(server, &server.record().ok()?).ok()?;
+        let retired = match obstacle.or(server.is_half_recovered().then_some(Error::BaseBackup)) {
             Some(Error::BaseBackup) => server.commit(|| operator::recover(server)),
             Some(Error::Recovering(_))
                 if missing.iter().all(|listing| self.is_gone(listing) && !listing.has_moved)

@@ -2,7 +2,6 @@
 //! of any of the four rules.
 
 use super::disk::{Disk, Point, rows};
-use super::run::Run;
 use super::server::Server;
 use super::unknowable::{Loss, Unknowable, saved};
 use crate::logic::fleet::allocator::state::State;
@@ -36,6 +35,15 @@ pub struct Issue {
     by: usize,
     at: Point,
     granted_at: Point,
+    /// Where the earlier runs of the allocator that granted them ended.
+    granted_after: Rc<Vec<Point>>,
+}
+
+impl Issue {
+    /// Its grant is neither in what the server has gone back to, nor made since.
+    fn is_lost_in(&self, loss: &Loss) -> bool {
+        !loss.disk.contains(self.granted_at) && !loss.precedes(self.granted_at, &self.granted_after)
+    }
 }
 
 struct Grant {
@@ -48,12 +56,6 @@ struct Grant {
     to: Option<Uuid>,
     had_members: bool,
     is_long: bool,
-}
-
-impl Grant {
-    fn follows(&self, loss: &Loss) -> bool {
-        self.earlier.iter().chain([&self.at]).any(|point| point.run == loss.disk.end.run)
-    }
 }
 
 struct Excuse {
@@ -342,26 +344,30 @@ impl Judge {
         }
         let ledger = self.lines.entry(line).or_default();
         let is_its = |grant: &&Grant| grant.after < last && last <= grant.last;
-        let grant = ledger
-            .grants
-            .iter()
-            .filter(is_its)
-            .rfind(|grant| grant.to == server.is_member().then_some(disk.seat.member));
+        let is_to_it = |grant: &&Grant| match grant.to {
+            Some(id) => server.is_member() && (id == disk.seat.member || server.run().drew_as.contains(&id)),
+            None => !server.is_member(),
+        };
+        let grant = ledger.grants.iter().filter(is_its).rfind(is_to_it);
+        let member = (grant.and_then(|grant| grant.to).unwrap_or(disk.seat.member), server.run().has_been_alone);
         let grant = grant.or(ledger.grants.iter().rfind(is_its));
-        let (granted_at, had_members) = grant.map_or((disk.end, true), |grant| (grant.at, grant.had_members));
+        let had_members = grant.is_none_or(|grant| grant.had_members);
+        let (granted_at, granted_after) = grant.map_or((disk.end, &disk.earlier), |grant| (grant.at, &grant.earlier));
+        let granted_after = granted_after.clone();
         let buried = match line {
             Line::Counter(name) if self.buried.contains(&name) => after,
             _ => 0,
         };
-        let Run { has_been_alone, drew_as, .. } = *server.run();
         let is_beyond_lease = matches!(line, Line::Node(node) if disk.tables.leases.get(&node).is_some_and(|(entry, _)| server.is_member() && last >= entry.lease.until.0));
-        let (member, by, at) = ((drew_as.unwrap_or(disk.seat.member), has_been_alone), server.number, disk.end);
-        let issue = Issue { after, last, had_members, buried, is_beyond_lease, member, by, at, granted_at };
+        let (by, at) = (server.number, disk.end);
+        let issue =
+            Issue { after, last, had_members, buried, is_beyond_lease, member, by, at, granted_at, granted_after };
         // A block can outlive the history that granted it, and be used after it was granted again.
-        for loss in self.losses.iter().filter(|loss| !loss.disk.contains(granted_at) && last > loss.covered(line)) {
+        for loss in self.losses.iter().filter(|loss| issue.is_lost_in(loss) && last > loss.covered(line)) {
             if let Some(cause) = loss.excuse(line, &issue, self.members.values(), self.has_lost_members) {
                 let excuse = Excuse::new(loss, line, &issue, cause);
-                let is_again = |grant: &Grant| grant.after < last && after < grant.last && grant.follows(loss);
+                let is_again =
+                    |grant: &Grant| grant.after < last && after < grant.last && loss.precedes(grant.at, &grant.earlier);
                 if ledger.grants.iter().any(is_again) {
                     ledger.repeatable.push((excuse.after, excuse.last));
                 }
@@ -409,9 +415,7 @@ impl Judge {
         for (&line, ledger) in &mut self.lines {
             for loss in &self.losses {
                 let covered = loss.covered(line);
-                for issue in
-                    ledger.issues.iter().filter(|issue| issue.last > covered && !loss.disk.contains(issue.granted_at))
-                {
+                for issue in ledger.issues.iter().filter(|issue| issue.last > covered && issue.is_lost_in(loss)) {
                     let cause = loss.excuse(line, issue, self.members.values(), self.has_lost_members);
                     ledger.excuses.extend(cause.map(|cause| Excuse::new(loss, line, issue, cause)));
                 }

@@ -1,6 +1,7 @@
 //! The fleet's real code on simulated servers, under random faults and operators' moves.
 
 pub mod disk;
+mod excuses;
 mod hints;
 mod host;
 pub mod judge;
@@ -27,6 +28,7 @@ pub use server::Server;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::rc::Rc;
 use std::time::Instant;
 use unknowable::Unknowable;
 use world::World;
@@ -59,6 +61,19 @@ impl Outcome {
     }
 }
 
+/// One server, with the first tag.
+fn begin(common: Common) -> (World, Rc<Server>) {
+    let world = World::new(common);
+    let first = world.add_empty(None);
+    world.submit(
+        &first,
+        Request::Create { tag: clip(TAGS[0]), start: 1, steps: STEPS, if_not_exists: true, is_for_sequence: false },
+    );
+    world.back_up(&first);
+    world.pass(3000);
+    (world, first)
+}
+
 impl Plan {
     fn new(seed: u64) -> Plan {
         let mut chance = SmallRng::seed_from_u64(seed);
@@ -71,14 +86,7 @@ impl Plan {
 
     fn run(&self, is_traced: bool) -> Outcome {
         let (notes, is_verbose) = (is_traced.then(RefCell::default), is_traced && setting("VERBOSE").is_some());
-        let world = World::new(Common { is_verbose, notes, ..Common::new(self.failover_skip, self.reserve) });
-        let first = world.add_empty(None);
-        world.submit(
-            &first,
-            Request::Create { tag: clip(TAGS[0]), start: 1, steps: STEPS, if_not_exists: true, is_for_sequence: false },
-        );
-        world.back_up(&first);
-        world.pass(3000);
+        let (world, _) = begin(Common { is_verbose, notes, ..Common::new(self.failover_skip, self.reserve) });
         let mut outcome = Outcome::default();
         for &step in &self.steps {
             let Some(done) = world.take(step) else { continue };

@@ -6,7 +6,7 @@ use super::unknowable::Unknowable;
 use super::world::World;
 use crate::logic::fleet::allocator::state::State;
 use crate::logic::fleet::history::{RESTORE_SKIP, RESTRAINT, Startup};
-use crate::logic::fleet::record::{FleetId, Lineage, Record};
+use crate::logic::fleet::record::{FleetId, Lineage, Record, Standing};
 use crate::logic::fleet::seat::Seat;
 use crate::logic::fleet::store::Catalog;
 use crate::logic::time::Lsn;
@@ -96,6 +96,12 @@ impl World {
             Copy::Dump | Copy::Files => (0, None),
             _ => (RESTORE_SKIP, None),
         };
+        let (pin, history) = (server.settings.get().pin, server.folder.borrow().history);
+        let is_new_pin = pin.is_some() && pin != history.and_then(|history| history.own_node);
+        let is_allocator = server.disk.borrow().record.is_some_and(|record| record.standing == Standing::Allocator);
+        if copy == Copy::BaseBackup && server.grants() && is_new_pin && !is_allocator {
+            return self.fence(server, Unknowable::UncheckedPin);
+        }
         server.judge().saw_loss(server, blocks, unnoticed);
         self.boot(server);
     }
@@ -152,7 +158,10 @@ impl World {
 
     /// The source goes on.
     pub fn clone_server(&self, source: &Server, copy: Copy) -> Option<String> {
-        let is_unnoticed = copy == Copy::Snapshot || source.count_listed() == Ok(0) && copy != Copy::BaseBackup;
+        // One that has left its fleet still has that fleet's list, and issues if it is pinned.
+        let has_left = source.disk.borrow().is_joined() && source.settings.get().pin.is_some();
+        let has_no_members = has_left || source.count_listed() == Ok(0);
+        let is_unnoticed = copy == Copy::Snapshot || has_no_members && copy != Copy::BaseBackup;
         // Two members with one id could each answer to another allocator.
         let ids: Vec<_> = self
             .all()
@@ -175,9 +184,11 @@ impl World {
             clone.settings.set(Settings { allocator: Some(clone.number), ..clone.settings.get() });
         }
         if source.grants() {
-            self.start_copy(&clone, copy)
+            self.start_copy(&clone, copy);
+            // From here on, each lacks what the other grants.
+            source.judge().saw_loss(source, 0, None);
         } else {
-            self.boot(&clone)
+            self.boot(&clone);
         }
         // A member's copied files look like a move, so a recovery would take the copy's word for both.
         if copy == Copy::Files && !source.grants() {
@@ -248,8 +259,15 @@ impl World {
     /// The allocator is lost with its backups, and a member takes its place.
     pub fn take_over(&self, member: &Server) -> Option<String> {
         let lost = self.find(member.settings.get().allocator).filter(|lost| lost.number != member.number)?;
-        // A pin that the fleet has refused would be used as it stands.
-        if !member.flushed.borrow().is_joined() || member.settings.get().pin.is_some() {
+        if !member.flushed.borrow().is_joined() {
+            return None;
+        }
+        let holds = |pin| {
+            let (id, leases) = (member.flushed.borrow().seat.member, lost.flushed.borrow().tables.leases.clone());
+            leases.get(&pin).is_some_and(|(entry, _)| entry.pinned && entry.member == Some(id))
+        };
+        if !member.settings.get().pin.is_none_or(holds) {
+            self.common.note(|| format!("No takeover: {:?}", Unknowable::UncheckedPin));
             return None;
         }
         self.descendants(&lost).iter().chain([&lost]).for_each(|server| self.destroy(server));
@@ -269,6 +287,7 @@ impl World {
         let checkpoint = server.checkpoint.borrow().clone();
         server.flushed.replace(checkpoint.clone());
         server.disk.replace(checkpoint);
+        self.forget_use(server);
         server.folder.borrow_mut().reset = Some(Lsn(self.common.random()));
         server.judge().saw_end(server);
         server.judge().saw_loss(server, RESTORE_SKIP, None);

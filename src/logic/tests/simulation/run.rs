@@ -10,7 +10,7 @@ use crate::logic::fleet::lease::Lease;
 use crate::logic::fleet::protocol::{Reply, Request};
 use crate::logic::name::Name;
 use crate::logic::time::{Monotonic, UnixTime};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use uuid::Uuid;
 
 /// What a crash loses.
@@ -26,8 +26,8 @@ pub struct Run {
     pub followed_at: Option<Monotonic>,
     /// It has drawn on a reserve with no word from its allocator.
     pub has_been_alone: bool,
-    /// The member that it was when it first drew. Blocks in memory outlive an id.
-    pub drew_as: Option<Uuid>,
+    /// Each member that it has been when it drew. Blocks in memory outlive an id.
+    pub drew_as: BTreeSet<Uuid>,
     /// When it durably took its stop back.
     pub resumed_at: Option<Monotonic>,
     pub mark_at_start: UnixTime,

@@ -9,6 +9,7 @@ use super::server::{LAYOUT, LEASE_TIME, Network, Server};
 use super::world::World;
 use crate::logic::fleet::allocator::state::State;
 use crate::logic::fleet::history::RIPE;
+use crate::logic::fleet::record::Standing;
 use crate::logic::fleet::store::{Catalog, Host};
 use crate::logic::name::{self, Name};
 use crate::logic::time::Millis;
@@ -89,6 +90,11 @@ impl World {
         self.common.service.borrow_mut().times.remove(&server.number);
     }
 
+    /// A reserve follows the use that is in the server's WAL, so one that has lost that starts like a restore.
+    pub fn forget_use(&self, server: &Server) {
+        self.common.service.borrow_mut().drawn.retain(|&(number, _), _| number != server.number);
+    }
+
     /// For a call that asked for `count` values.
     pub fn saw_call(&self, server: &Server, line: Line, count: i64, is_served: bool) {
         let (now, mut service) = (self.common.elapsed.get(), self.common.service.borrow_mut());
@@ -140,12 +146,13 @@ impl World {
     }
 
     /// Whether the manual has no other cause for a refusal: a tag that is missing or stale, a pin, IDs ahead
-    /// of the clock, or every node number held back after a loss.
+    /// of the clock, every node number held back after a loss, or a base backup.
     fn has_line(&self, server: &Server, line: Line) -> bool {
         match line {
             Line::Counter(name) => self.all().iter().any(|other| other.grants() && other.can_grant(&name)),
             Line::Node(_) => {
-                let is_plain = |other: &Server| other.pin().is_none() && !other.holds_numbers_back();
+                let is_plain =
+                    |other: &Server| other.pin().is_none() && !other.holds_numbers_back() && !other.is_half_recovered();
                 self.all().iter().all(|other| is_plain(other)) && server.mark() < server.now() + 5000
             }
         }
@@ -159,6 +166,12 @@ impl Server {
             && !faults.is_disk_full
             && faults.skew == 0
             && matches!(faults.network, Network::Open | Network::Cut)
+    }
+
+    /// A crash has cut `idgen.recover()` short, so snowflake IDs still refuse as on a base backup.
+    pub fn is_half_recovered(&self) -> bool {
+        let is_alone = self.disk.borrow().record.is_some_and(|record| record.standing == Standing::Alone);
+        is_alone && self.history().is_ok_and(|history| history.is_unconfirmed)
     }
 
     fn holds_numbers_back(&self) -> bool {

@@ -153,8 +153,9 @@ impl World {
             }
             Action::Pin => {
                 let pin = self.choose(&[None, Some(2), Some(9)])?;
-                // Nobody knows of a pin that a server with no members sets.
-                if server.grants() && (server.count_listed() == Ok(0) || server.disk.borrow().is_joined()) {
+                let is_unrecorded = settings.pin.is_some() && server.count_listed() == Ok(0);
+                if server.grants() && (is_unrecorded || server.disk.borrow().is_joined()) {
+                    self.common.note(|| format!("No pin changes: {:?}", Unknowable::UncheckedPin));
                     return None;
                 }
                 if self.all().iter().filter(|other| other.grants()).count() > 1 {

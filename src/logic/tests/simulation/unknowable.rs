@@ -1,9 +1,9 @@
 //! All that the simulation leaves out: what `docs/uniqueness.md` lists under "What idgen cannot know".
 //!
 //! No schedule clones a server's memory or has a disk that lies. Of the cases below, schedules keep
-//! out of the first three. They run into the others, and the judge excuses just the values concerned.
+//! out of the first four. They run into the others, and the judge excuses just the values concerned.
 
-use super::disk::Disk;
+use super::disk::{Disk, Point};
 use super::judge::{Issue, Line};
 use super::server::LEASE_TIME;
 use std::collections::BTreeMap;
@@ -18,6 +18,9 @@ pub enum Unknowable {
     /// Newcomers that no report names hold more node numbers than a recovery holds back, or the one that
     /// the allocator is pinned to. So servers are few, and no pin changes while a copy of the allocator runs.
     UnnamedHolders,
+    /// So a member takes over only with a pin that it holds, a server that has left its fleet changes no pin,
+    /// one with no members gives none up, and no base backup of either starts with a pin that it has no record of.
+    UncheckedPin,
     /// A server without members has lost more than it skips.
     LostWithNoMember,
     /// A failover has lost more than it skips. Until a member that knows better reports.
@@ -26,8 +29,8 @@ pub enum Unknowable {
     Rollback,
     /// The backup is from before all the present members. Until the same.
     BeforeItsMembers,
-    /// No surviving server has heard of it: the line's creation is lost, or members are lost too. A newcomer
-    /// whose name no older member has saved does not count, since no recovery waits for it.
+    /// No server that a recovery asks has heard of it: the line's creation is lost or left behind, or members are
+    /// lost too. A newcomer whose name no older member has saved does not count, since no recovery waits for it.
     Unheard,
     /// A member's disk was rolled back or cloned, and one of its runs has not been seen by an allocator that remembers both.
     RewoundReserve,
@@ -40,7 +43,7 @@ impl Unknowable {
     }
 }
 
-/// What a server that grants has gone back to.
+/// What a server that grants has gone back to, or where a copy has parted from it.
 pub struct Loss {
     pub disk: Disk,
     /// What the manual says that it skips, in blocks and in seconds.
@@ -53,6 +56,11 @@ pub struct Loss {
 }
 
 impl Loss {
+    /// Whether it is in the history of a server that stands `at` a point, after `earlier` runs.
+    pub fn precedes(&self, at: Point, earlier: &[Point]) -> bool {
+        earlier.iter().chain([&at]).any(|point| point.run == self.disk.end.run)
+    }
+
     /// Nothing up to here is ever excused.
     pub fn covered(&self, line: Line) -> i64 {
         match line {
@@ -70,7 +78,7 @@ impl Loss {
         }
     }
 
-    /// Those that the backup names, those that they name, and so on.
+    /// The backup, then the members that it names, those that they name, and so on.
     fn awaited<'a>(&'a self, members: impl Iterator<Item = &'a Disk>) -> Vec<&'a Disk> {
         let (mut awaited, mut rest, mut next) = (vec![&self.disk], members.collect::<Vec<_>>(), 0);
         while let Some(&known) = awaited.get(next) {
@@ -96,10 +104,17 @@ impl Loss {
             Line::Counter(name) => disk.counters.get(name.as_str()).is_some_and(|(row, _)| row.value >= issue.buried),
             Line::Node(_) => true,
         };
-        let is_heard = if has_lost_members {
-            members.clone().filter(is_named).any(|member| saved(member, line) >= issue.last)
+        let awaited = self.awaited(members.clone());
+        let has_saved = |member: &Disk| saved(member, line) >= issue.last;
+        // Any run of a cloned disk may answer for the others.
+        let will_report =
+            |member: &Disk| members.clone().filter(|run| run.seat.member == member.seat.member).all(has_saved);
+        let is_in_doubt =
+            has_lost_members || awaited[1..].iter().any(|member| has_saved(member) && !will_report(member));
+        let is_heard = if is_in_doubt {
+            awaited[1..].iter().any(|member| will_report(member))
         } else {
-            self.awaited(members.clone()).into_iter().any(knows_line)
+            awaited.into_iter().any(knows_line)
         };
         if !issue.had_members {
             Some(Unknowable::LostWithNoMember)

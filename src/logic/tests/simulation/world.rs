@@ -284,7 +284,7 @@ impl World {
 
     fn apply(&self, server: &Server, effect: Effect<Caller>) {
         if matches!(effect, Effect::Answer(_, Reply::Block { .. }) | Effect::ReservedLease(_)) {
-            server.run().drew_as.get_or_insert(server.disk.borrow().seat.member);
+            server.run().drew_as.insert(server.disk.borrow().seat.member);
         }
         match effect {
             Effect::Answer(Caller::Slot(name), Reply::Block { block, .. }) => {
