@@ -87,7 +87,14 @@ impl Loss {
             );
             next += 1;
         }
-        awaited
+        // One that the latest list has off it is a newcomer, until another has saved that it is back.
+        let is_listed = |id| {
+            let others = awaited.iter().filter(|other| other.seat.member != id);
+            let entries = others.filter_map(|other| other.tables.roster.get(&id)).map(|(listing, _)| &listing.member);
+            entries.max_by_key(|member| member.revision).is_none_or(|member| member.is_listed)
+        };
+        let members = awaited[1..].iter().copied().filter(|member| is_listed(member.seat.member));
+        [&self.disk].into_iter().chain(members).collect()
     }
 
     /// Why a lost issue may come again, given the rows of the members that survive.
