@@ -195,8 +195,13 @@ impl World {
             let is_serving = self
                 .find(clone.settings.get().allocator)
                 .is_some_and(|allocator| allocator.observe() == Some(State::Serving));
-            (0..if is_serving { 3 } else { 0 }).for_each(|_| self.talk(&clone));
-            if !is_serving || clone.flushed.borrow().seat.predecessor.is_some() || !clone.is_writable() {
+            for server in [&*clone, source] {
+                (0..if is_serving { 3 } else { 0 }).for_each(|_| self.talk(server));
+            }
+            // Or the source's, which leads it to the copy only once the source has saved its name.
+            let seat = clone.flushed.borrow().seat;
+            let is_named = source.flushed.borrow().listed().any(|listing| listing.member.id == seat.member);
+            if !is_serving || seat.predecessor.is_some() || !is_named || !clone.is_writable() {
                 self.fence(&clone, Unknowable::TwoWritableDescendants);
             }
         }

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Unknowable {
     /// So a primary is fenced before one standby is promoted, and no clone is made that looks like its source.
-    /// A copy of a member's stopped files looks like a move, until it has met a serving allocator.
+    /// A copy of a member's stopped files looks like a move, until it and then its source have met a serving allocator.
     TwoWritableDescendants,
     /// So an allocator is fenced if a farewell does not reach it, is lost again, or is from a member off its list.
     LeftWithoutFarewell,
