@@ -34,3 +34,17 @@ fn a_scope_that_a_lost_copy_started_comes_again_only_if_no_member_has_saved_it()
         assert_eq!((judge.objection, judge.excused), (None, excused), "saved: {is_saved}");
     }
 }
+
+#[test]
+fn a_copy_of_a_members_files_is_fenced_only_if_the_allocator_is_away() {
+    for is_away in [false, true] {
+        let (world, allocator) = begin(Common::new(64, 0));
+        let member = world.add_empty(Some(allocator.number));
+        world.pass(3000);
+        if is_away {
+            world.stop(&allocator);
+        }
+        world.clone_server(&member, Copy::Files).unwrap();
+        assert_eq!(world.all().len(), if is_away { 2 } else { 3 }, "away: {is_away}");
+    }
+}
