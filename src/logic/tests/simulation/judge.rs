@@ -30,20 +30,15 @@ pub struct Issue {
     /// Of the scope's tag, when they were issued.
     pub buried: i64,
     pub is_beyond_lease: bool,
+    /// By an allocator's own server.
+    pub is_own: bool,
     /// The member whose reserve they may have come from, and whether its run has been alone.
     member: (Uuid, bool),
     by: usize,
     at: Point,
-    granted_at: Point,
+    pub granted_at: Point,
     /// Where the earlier runs of the allocator that granted them ended.
-    granted_after: Rc<Vec<Point>>,
-}
-
-impl Issue {
-    /// Its grant is neither in what the server has gone back to, nor made since.
-    fn is_lost_in(&self, loss: &Loss) -> bool {
-        !loss.disk.contains(self.granted_at) && !loss.precedes(self.granted_at, &self.granted_after)
-    }
+    pub granted_after: Rc<Vec<Point>>,
 }
 
 struct Grant {
@@ -70,7 +65,7 @@ struct Excuse {
 
 impl Excuse {
     fn new(loss: &Loss, line: Line, issue: &Issue, cause: Unknowable) -> Excuse {
-        let (after, since) = (issue.after.max(loss.covered(line)), loss.disk.end);
+        let (after, since) = (issue.after.max(loss.covered(line, issue)), loss.disk.end);
         Excuse { after, last: issue.last, cause, since, witness: (issue.by, issue.at) }
     }
 }
@@ -359,11 +354,22 @@ impl Judge {
             _ => 0,
         };
         let is_beyond_lease = matches!(line, Line::Node(node) if disk.tables.leases.get(&node).is_some_and(|(entry, _)| server.is_member() && last >= entry.lease.until.0));
-        let (by, at) = (server.number, disk.end);
-        let issue =
-            Issue { after, last, had_members, buried, is_beyond_lease, member, by, at, granted_at, granted_after };
+        let (is_own, by, at) = (!server.is_member(), server.number, disk.end);
+        let issue = Issue {
+            after,
+            last,
+            had_members,
+            buried,
+            is_beyond_lease,
+            is_own,
+            member,
+            by,
+            at,
+            granted_at,
+            granted_after,
+        };
         // A block can outlive the history that granted it, and be used after it was granted again.
-        for loss in self.losses.iter().filter(|loss| issue.is_lost_in(loss) && last > loss.covered(line)) {
+        for loss in self.losses.iter().filter(|loss| loss.has_lost(line, &issue)) {
             if let Some(cause) = loss.excuse(line, &issue, self.members.values(), self.has_lost_members) {
                 let excuse = Excuse::new(loss, line, &issue, cause);
                 let is_again =
@@ -414,8 +420,7 @@ impl Judge {
     fn find_excuses(&mut self) {
         for (&line, ledger) in &mut self.lines {
             for loss in &self.losses {
-                let covered = loss.covered(line);
-                for issue in ledger.issues.iter().filter(|issue| issue.last > covered && issue.is_lost_in(loss)) {
+                for issue in ledger.issues.iter().filter(|issue| loss.has_lost(line, issue)) {
                     let cause = loss.excuse(line, issue, self.members.values(), self.has_lost_members);
                     ledger.excuses.extend(cause.map(|cause| Excuse::new(loss, line, issue, cause)));
                 }

@@ -61,8 +61,15 @@ impl Loss {
         earlier.iter().chain([&at]).any(|point| point.run == self.disk.end.run)
     }
 
+    /// Its grant is neither in what the server has gone back to, nor made since, nor skipped.
+    pub fn has_lost(&self, line: Line, issue: &Issue) -> bool {
+        let is_known = self.disk.contains(issue.granted_at) || self.precedes(issue.granted_at, &issue.granted_after);
+        !is_known && issue.last > self.covered(line, issue)
+    }
+
     /// Nothing up to here is ever excused.
-    pub fn covered(&self, line: Line) -> i64 {
+    pub fn covered(&self, line: Line, issue: &Issue) -> i64 {
+        let is_recovery = self.unnoticed.is_none() && self.disk.listed().next().is_some();
         match line {
             Line::Counter(name) => {
                 let max_step = self.disk.steps(&name).map_or(0, |steps| steps.max_step);
@@ -70,10 +77,11 @@ impl Loss {
                 let Some((row, _)) = self.disk.counters.get(name.as_str()) else { return 0 };
                 let skipped = row.value + self.skip * max_step + long;
                 // A recovery with every report stops at the ceiling, which may be from before `max_step` was raised.
-                let is_recovery = self.unnoticed.is_none() && self.disk.listed().next().is_some();
                 if is_recovery && row.offered > 0 { skipped.min(row.offered.max(row.value)) } else { skipped }
             }
             Line::Node(node) if self.skip == 0 || node != 0 && self.disk.listed().next().is_none() => 0,
+            // A recovery takes a new number in place of a skip. Only reports show that an earlier one took the same.
+            Line::Node(node) if is_recovery && issue.is_own && !self.disk.tables.leases.contains_key(&node) => 0,
             Line::Node(_) => self.now + LEASE_TIME.min(self.skip * 1000) - 1,
         }
     }
