@@ -70,7 +70,6 @@ pub fn close_again(sequence: &Sequence) -> Result<()> {
         _ if is_restarted => restart::move_to(sequence, generator, past, Cause::Ddl),
         Some(before)
             if (before.increment != increment || before.may_have_failed)
-                && state.1
                 && restart::is_only_user(sequence, generator)? =>
         {
             restart::try_to_move(sequence, generator, past, Cause::Ddl).map(drop)

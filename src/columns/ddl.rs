@@ -11,7 +11,7 @@ use crate::logic::error::{Error, Result};
 use crate::logic::fleet::record::Standing;
 use crate::pg::label::Object;
 use crate::pg::text::literal;
-use crate::pg::utility::{Change, Intent};
+use crate::pg::utility::{Change, Intent, Place};
 use crate::pg::{lock, process, report, schema, sequence, spi};
 
 pub fn before(intent: Intent) -> Result<Vec<u32>> {
@@ -45,7 +45,7 @@ fn unname_identities(table: u32) -> Result<Vec<u32>> {
     Ok(unnamed)
 }
 
-pub fn after(relation: u32, change: Change, columns: &[String]) -> Result<Option<(u32, String)>> {
+pub fn after(relation: u32, change: Change, columns: &[String]) -> Result<Option<Place>> {
     let sequence = Sequence::find(relation)?;
     if sequence.is_none() && columns.is_empty() && change != Change::Restarted || !presence::is_installed() {
         return Ok(None);
@@ -136,7 +136,7 @@ fn adopted(oid: u32) -> Result<Option<Sequence>> {
 }
 
 /// Returns the column that it was made for.
-fn adopt_new(sequence: &Sequence) -> Result<Option<(u32, String)>> {
+fn adopt_new(sequence: &Sequence) -> Result<Option<Place>> {
     let Some(kind) = schemas::kind(sequence.schema) else { return Ok(None) };
     if let Err(error) = sequence.check_suitable() {
         return warn_in_fleet(error).map(|()| None);

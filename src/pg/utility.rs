@@ -37,13 +37,16 @@ pub enum Change {
     Replicated,
 }
 
+/// A table and the name of one of its columns.
+pub type Place = (u32, String);
+
 #[derive(Clone, Copy)]
 pub struct Hooks {
     /// Returns the relations to count as altered.
     pub before: fn(Intent) -> Result<Vec<u32>>,
     /// For each permanent relation, with the first of its changes in their order, and the columns
     /// that have come by a default. It returns a column that it has seen to, which is then left out.
-    pub after: fn(u32, Change, &[String]) -> Result<Option<(u32, String)>>,
+    pub after: fn(u32, Change, &[String]) -> Result<Option<Place>>,
     /// For a statement that may have given a permanent column a default, or taken one away.
     pub changed: fn(),
     /// After a statement that makes or alters a subscription, and whether it turns one on or off.

@@ -16,6 +16,7 @@ use std::hash::BuildHasher;
 const PLACES: usize = 256;
 
 #[derive(Clone, Copy)]
+#[allow(clippy::large_enum_variant, reason = "it lies in shared memory")]
 pub enum Finding {
     /// Of the database: the stand-ins and `idgen.last_draw`, if it needs them.
     Presence(Option<(Functions, u32)>),

@@ -2,7 +2,6 @@
 //! of any of the four rules.
 
 use super::disk::{Disk, Point, rows};
-use super::run::Run;
 use super::server::Server;
 use super::unknowable::{Loss, Unknowable, saved};
 use crate::logic::fleet::allocator::state::State;
@@ -31,11 +30,15 @@ pub struct Issue {
     /// Of the scope's tag, when they were issued.
     pub buried: i64,
     pub is_beyond_lease: bool,
+    /// By an allocator's own server.
+    pub is_own: bool,
     /// The member whose reserve they may have come from, and whether its run has been alone.
     member: (Uuid, bool),
     by: usize,
     at: Point,
-    granted_at: Point,
+    pub granted_at: Point,
+    /// Where the earlier runs of the allocator that granted them ended.
+    pub granted_after: Rc<Vec<Point>>,
 }
 
 struct Grant {
@@ -50,12 +53,6 @@ struct Grant {
     is_long: bool,
 }
 
-impl Grant {
-    fn follows(&self, loss: &Loss) -> bool {
-        self.earlier.iter().chain([&self.at]).any(|point| point.run == loss.disk.end.run)
-    }
-}
-
 struct Excuse {
     after: i64,
     last: i64,
@@ -68,7 +65,7 @@ struct Excuse {
 
 impl Excuse {
     fn new(loss: &Loss, line: Line, issue: &Issue, cause: Unknowable) -> Excuse {
-        let (after, since) = (issue.after.max(loss.covered(line)), loss.disk.end);
+        let (after, since) = (issue.after.max(loss.covered(line, issue)), loss.disk.end);
         Excuse { after, last: issue.last, cause, since, witness: (issue.by, issue.at) }
     }
 }
@@ -342,26 +339,41 @@ impl Judge {
         }
         let ledger = self.lines.entry(line).or_default();
         let is_its = |grant: &&Grant| grant.after < last && last <= grant.last;
-        let grant = ledger
-            .grants
-            .iter()
-            .filter(is_its)
-            .rfind(|grant| grant.to == server.is_member().then_some(disk.seat.member));
+        let is_to_it = |grant: &&Grant| match grant.to {
+            Some(id) => server.is_member() && (id == disk.seat.member || server.run().drew_as.contains(&id)),
+            None => !server.is_member(),
+        };
+        let grant = ledger.grants.iter().filter(is_its).rfind(is_to_it);
+        let member = (grant.and_then(|grant| grant.to).unwrap_or(disk.seat.member), server.run().has_been_alone);
         let grant = grant.or(ledger.grants.iter().rfind(is_its));
-        let (granted_at, had_members) = grant.map_or((disk.end, true), |grant| (grant.at, grant.had_members));
+        let had_members = grant.is_none_or(|grant| grant.had_members);
+        let (granted_at, granted_after) = grant.map_or((disk.end, &disk.earlier), |grant| (grant.at, &grant.earlier));
+        let granted_after = granted_after.clone();
         let buried = match line {
             Line::Counter(name) if self.buried.contains(&name) => after,
             _ => 0,
         };
-        let Run { has_been_alone, drew_as, .. } = *server.run();
         let is_beyond_lease = matches!(line, Line::Node(node) if disk.tables.leases.get(&node).is_some_and(|(entry, _)| server.is_member() && last >= entry.lease.until.0));
-        let (member, by, at) = ((drew_as.unwrap_or(disk.seat.member), has_been_alone), server.number, disk.end);
-        let issue = Issue { after, last, had_members, buried, is_beyond_lease, member, by, at, granted_at };
+        let (is_own, by, at) = (!server.is_member(), server.number, disk.end);
+        let issue = Issue {
+            after,
+            last,
+            had_members,
+            buried,
+            is_beyond_lease,
+            is_own,
+            member,
+            by,
+            at,
+            granted_at,
+            granted_after,
+        };
         // A block can outlive the history that granted it, and be used after it was granted again.
-        for loss in self.losses.iter().filter(|loss| !loss.disk.contains(granted_at) && last > loss.covered(line)) {
+        for loss in self.losses.iter().filter(|loss| loss.has_lost(line, &issue)) {
             if let Some(cause) = loss.excuse(line, &issue, self.members.values(), self.has_lost_members) {
                 let excuse = Excuse::new(loss, line, &issue, cause);
-                let is_again = |grant: &Grant| grant.after < last && after < grant.last && grant.follows(loss);
+                let is_again =
+                    |grant: &Grant| grant.after < last && after < grant.last && loss.precedes(grant.at, &grant.earlier);
                 if ledger.grants.iter().any(is_again) {
                     ledger.repeatable.push((excuse.after, excuse.last));
                 }
@@ -408,10 +420,7 @@ impl Judge {
     fn find_excuses(&mut self) {
         for (&line, ledger) in &mut self.lines {
             for loss in &self.losses {
-                let covered = loss.covered(line);
-                for issue in
-                    ledger.issues.iter().filter(|issue| issue.last > covered && !loss.disk.contains(issue.granted_at))
-                {
+                for issue in ledger.issues.iter().filter(|issue| loss.has_lost(line, issue)) {
                     let cause = loss.excuse(line, issue, self.members.values(), self.has_lost_members);
                     ledger.excuses.extend(cause.map(|cause| Excuse::new(loss, line, issue, cause)));
                 }
