@@ -2,8 +2,9 @@
 export PG_CONFIG DESTDIR UPGRADE_FROM
 
 RUN = scripts/sandbox.sh cargo run --locked
+PYTHON_FOLDERS = tests/clients tests/compat/apps
 
-.PHONY: all setup install package demo demo-fleet psql test lint bench chaos simulate clean
+.PHONY: all setup install package demo demo-fleet psql test compat lint bench chaos simulate clean
 .NOTPARALLEL:
 
 all:
@@ -37,6 +38,11 @@ test:
 	@scripts/build.sh
 	scripts/test.sh $(ARGS)
 
+compat:
+	@scripts/setup.sh compat
+	@scripts/build.sh
+	scripts/sandbox.sh cargo test --locked --package idgen-tests --test compat -- $(ARGS)
+
 lint:
 	@scripts/setup.sh lint
 	@scripts/python.sh
@@ -45,8 +51,10 @@ lint:
 	scripts/cargo.sh check --workspace
 	cc -Wall -Wextra -Werror -fanalyzer -c -o /dev/null tests/src/*.c
 	shellcheck --external-sources --source-path=SCRIPTDIR scripts/*.sh .ci/run
-	target/venv/bin/ruff check --no-cache tests/clients
-	target/venv/bin/ruff format --no-cache --check tests/clients
+	target/venv/bin/ruff check --no-cache $(PYTHON_FOLDERS)
+	target/venv/bin/ruff format --no-cache --check $(PYTHON_FOLDERS)
+	@scripts/compat.sh biome
+	target/compat/biome/node_modules/.bin/biome ci --error-on-warnings --indent-style=space --line-width=120 tests/compat/apps/node
 
 clean:
 	rm -rf target

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what a build needs and is missing, or says exactly what to install.
-# The arguments `test` and `lint` add what those need. `neighbours` adds the programs that some
-# tests skip without; Debian starts them as services, so that is meant for CI.
+# The arguments `test`, `compat` and `lint` add what those need. `neighbours` adds the programs that
+# some tests skip without; Debian starts them as services, so that is meant for CI.
 . "$(dirname "$0")/env.sh"
 
 missing=()
@@ -30,8 +30,15 @@ if [[ " $* " == *" test "* ]]; then
     need faketime command -v faketime
     need openssl command -v openssl
 fi
-if [[ " $* " =~ \ (test|lint)\  ]]; then
+if [[ " $* " =~ \ (test|compat|lint)\  ]]; then
     need python3-venv python3 -c 'import ensurepip'
+fi
+if [[ " $* " =~ \ (compat|lint)\  ]]; then
+    need npm command -v npm
+fi
+if [[ " $* " == *" compat "* ]]; then
+    need bzip2 command -v bzip2
+    need git command -v git
 fi
 if [[ " $* " == *" neighbours "* ]]; then
     need pgbouncer test -x /usr/sbin/pgbouncer
