@@ -142,7 +142,7 @@ fn may_draw(sequence: u32, drawer: Drawer) -> bool {
         _ if process::is_read_only() => false,
         Drawer::Identity => true,
         _ if sequence::has(sequence, Right::Nextval) => true,
-        Drawer::NamedIdentity => sequence::table(sequence).is_some_and(schema::may_write),
+        Drawer::NamedIdentity => sequence::column(sequence).is_some_and(|(table, _)| schema::may_write(table)),
         Drawer::Call => false,
     }
 }
