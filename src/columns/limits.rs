@@ -3,7 +3,7 @@
 use super::inventory::{self, Column};
 use super::sequences::{self, Sequence};
 use crate::logic::error::{Error, Result};
-use crate::pg;
+use crate::pg::{self, spi};
 
 /// For a state that a user has asked for.
 pub fn check_start(sequence: &Sequence, state: (i64, bool)) -> Result<()> {
@@ -27,6 +27,7 @@ pub fn may_pass_max(&Sequence { oid, options, .. }: &Sequence) -> Result<bool> {
     if sequences::label(oid).is_some_and(|label| label.generator.tag().is_none()) {
         return Ok(true);
     }
-    let own = pg::sequence::table(oid).map_or(Ok(Vec::new()), inventory::of_table)?;
-    Ok(own.iter().any(|column| column.sequence() == Some(oid) && column.room.is_some_and(|room| room > options.max)))
+    let Some((table, number)) = pg::sequence::column(oid) else { return Ok(false) };
+    let sql = "SELECT idgen.room(atttypid) FROM pg_attribute WHERE attrelid = $1::oid AND attnum = $2";
+    Ok(spi::value::<Option<i64>>(sql, &[&table, &i64::from(number)])? > Some(options.max))
 }

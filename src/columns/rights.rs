@@ -62,7 +62,7 @@ pub fn check(name: &str, right: Right) -> Result<()> {
 
 /// Whether the sequence's own column names the tag in its default, as 0.1.0 had it, and is the user's to fill.
 fn may_write_direct(sequence: u32, tag: &str) -> Result<bool> {
-    let Some(table) = sequence::table(sequence).filter(|&table| schema::may_write(table)) else { return Ok(false) };
+    let Some((table, _)) = sequence::column(sequence).filter(|&(table, _)| schema::may_write(table)) else { return Ok(false) };
     let names_tag = |column: &inventory::Column| {
         column.sequence().is_none() && column.generator().is_some_and(|generator| generator.tag() == Some(tag))
     };
@@ -71,9 +71,10 @@ fn may_write_direct(sequence: u32, tag: &str) -> Result<bool> {
 
 /// Whether the user may have a sequence draw on the tag, and so move it.
 pub fn may_join(tag: &str) -> Result<bool> {
-    if may_call("idgen_adopt")? || may_call("idgen_adopt_schema")? {
-        return Ok(true);
-    }
+    Ok(schema::is_superuser() || is_own_or_free(tag)? || may_call("idgen_adopt")? || may_call("idgen_adopt_schema")?)
+}
+
+fn is_own_or_free(tag: &str) -> Result<bool> {
     if generators::is_for_sequence(tag)? == Some(false) {
         return Ok(false);
     }
