@@ -5,7 +5,7 @@ use crate::{header, in_turns};
 use idgen_tests::server::LOCAL;
 use idgen_tests::{Server, Session};
 
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 21;
 const PARENT: &str =
     "CREATE TABLE parent (id bigint GENERATED ALWAYS AS IDENTITY, number serial, k integer) PARTITION BY LIST (k)";
 

@@ -4,6 +4,8 @@
 //! |---|---|---|
 //! | Stored keys | A `setval` or `RESTART` below a key in the sequence's columns counts on above the keys, and adopting and reverting start above them, so that no key repeats. | `Condition::AboveStoredKeys` |
 //! | Rolled-back `setval` | One that lowers a sequence rolls back with its transaction, which may have deleted keys. | `judge.may_set` |
+//! | Rolled-back changes | What is drawn after an `ALTER SEQUENCE` stays drawn when that rolls back. What is drawn after an adoption is drawn again when that rolls back. | `Generator::conclude` |
+//! | The end of `bigint` | Within an increment of it, `last_value` is not exact. | No position is above 2⁶². |
 //! | Full keys | Adoption skips a sequence whose key is nearly used up, and says how to widen it. | `may_adopt` |
 //! | Widened serials | A sequence whose own column is wider than itself counts on to the column's end. | `WIDEN` |
 //! | Cached plans | `EXPLAIN VERBOSE EXECUTE` shows idgen's stand-ins in a plan that was made earlier. | No statement does that. |
@@ -40,3 +42,12 @@ pub const WIDEN: &str = "
     FROM judge.sequences() s, judge.options(s), pg_depend, pg_attribute, pg_type type
     WHERE (objid, attrelid, attnum) = (s, refobjid, refobjsubid) AND typname IN ('int4', 'int8') AND typlen = attlen
       AND attlen > (SELECT typlen FROM pg_type WHERE oid = seqtypid) ORDER BY 1";
+
+/// A query for each sequence and its file.
+pub const FILES: &str = "SELECT oid, relfilenode FROM pg_class WHERE relkind = 'S'";
+
+/// Takes two results of `FILES`.
+pub fn has_rewritten(before: &str, after: &str) -> bool {
+    let files = |rows| str::lines(rows).filter_map(|row| row.split_once('|'));
+    files(before).any(|old| files(after).any(|new| old.0 == new.0 && old.1 != new.1))
+}

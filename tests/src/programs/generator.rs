@@ -79,11 +79,39 @@ impl Generator<'_, '_> {
         if self.random.random_ratio(1, 4) {
             self.sql("BEGIN")?;
             self.take(ADOPT, Some(exceptions::may_adopt()))?;
-            (0..4).try_for_each(|_| self.anything())?;
+            self.conclude()?;
             self.become_administrator()?;
             self.follow(exceptions::CATCH_UP)?;
         }
         self.take(ADOPT, Some(exceptions::may_adopt()))
+    }
+
+    fn change(&mut self) -> Result<(), Difference> {
+        let before = self.trial.peek(self.session, exceptions::FILES).unwrap_or_default();
+        self.statement(statements::CHANGES)?;
+        self.follow(exceptions::WIDEN)?;
+        let after = self.trial.peek(self.session, exceptions::FILES).unwrap_or_default();
+        let is_open = self.trial.transactions[self.session] == Transaction::Open;
+        if is_open && exceptions::has_rewritten(&before, &after) { self.conclude() } else { Ok(()) }
+    }
+
+    /// Ends a transaction that has adopted or rewritten a sequence. It draws only if it is going to commit.
+    fn conclude(&mut self) -> Result<(), Difference> {
+        self.session = 1 - self.session;
+        self.statement(statements::READS)?;
+        self.session = 1 - self.session;
+        if self.random.random_ratio(1, 3) {
+            self.statement(statements::READS)?;
+            return self.sql("ROLLBACK");
+        }
+        for statements in [statements::WRITES, statements::CALLS, statements::READS] {
+            self.sql("SAVEPOINT kept")?;
+            self.statement(statements)?;
+            if self.trial.transactions[self.session] == Transaction::Failed {
+                self.sql("ROLLBACK TO kept")?;
+            }
+        }
+        self.sql("COMMIT")
     }
 
     fn revert(&mut self) -> Result<(), Difference> {
@@ -125,7 +153,7 @@ impl Generator<'_, '_> {
             26..48 => self.statement(statements::CALLS),
             48..60 => self.statement(statements::READS),
             60..70 => self.statement(statements::CREATIONS),
-            70..87 => self.statement(statements::CHANGES).and_then(|()| self.follow(exceptions::WIDEN)),
+            70..87 => self.change(),
             87..90 => self.statement(statements::SETTINGS),
             90..98 if transaction == Transaction::Open => self.statement(statements::INSIDE_TRANSACTION),
             90..98 => self.statement(statements::OUTSIDE_TRANSACTION),

@@ -130,8 +130,8 @@ impl Expansion<'_> {
     fn position(&mut self, sequence: &str) -> Option<String> {
         let query = self.expand(&format!(
             "SELECT {{judge.highest_key(s) + {{0|0|1|1|2|7}}|judge.highest_key(s) + 1\
-             |judge.position(s)::numeric + {{-3|-1|0|1|5|60|2500}}|{{0|1|1|10|100|seqmax - 2|seqmax}}}} \
-             FROM CAST({sequence} AS regclass) s JOIN pg_sequence ON seqrelid = s"
+             |judge.position(s)::numeric + {{-3|-1|0|1|5|60|2500}}|{{0|1|1|10|100|last - 2|last}}}} \
+             FROM CAST({sequence} AS regclass) s JOIN pg_sequence ON seqrelid = s, least(seqmax, 1::bigint << 62) last"
         ))?;
         (self.ask)(&query).filter(|value| !value.is_empty())
     }
