@@ -2,19 +2,20 @@
 //!
 //! Invariant: a tag is lowered only in a database that has never been part of a fleet, only if it was
 //! made for a sequence that is its only user, never below a stored key, and only while no other
-//! transaction can hold one of its values. Restoring a dump never lowers it.
+//! transaction can hold one of its values.
 
 use super::generators::{self, SHORT_LEAD};
-use super::sequences::Sequence;
+use super::sequences::{self, Sequence};
 use super::stored::{self, Among};
 use super::{guards, inventory};
 use crate::allocator::store::Postgres;
 use crate::allocator::{scopes, service};
 use crate::caller::position;
-use crate::logic::columns::label::Generator;
+use crate::logic::columns::label::{Generator, SequenceLabel};
 use crate::logic::error::Result;
 use crate::logic::fleet::allocator::tags;
 use crate::logic::fleet::record::Standing;
+use crate::logic::fleet::store::Catalog;
 use crate::pg::lock::{self, Mode};
 use crate::pg::{report, xact};
 
@@ -51,8 +52,11 @@ pub fn try_to_move(
     let is_lower = reached.is_some_and(|reached| past < reached);
     let mut obstacle = None;
     if is_lower || cause == Cause::Ddl && reached != Some(past) {
-        obstacle = restart(sequence, tag, past)?;
+        obstacle = restart(sequence, tag, past, cause)?;
         if obstacle.is_none() {
+            if sequences::label(sequence.oid).is_some_and(|label| label.floor.is_some()) {
+                sequence.set_label(Some(&SequenceLabel { generator: generator.clone(), floor: None }));
+            }
             return Ok(None);
         }
     }
@@ -60,8 +64,16 @@ pub fn try_to_move(
     Ok(obstacle.filter(|_| is_lower && !has_moved))
 }
 
-/// For a dump's `setval`. The counter that the dump has brought may have been skipped past what was issued since.
+/// For a dump's `setval`. The counter that the dump has brought stands at the end of a block.
 pub fn restore(sequence: &Sequence, generator: &Generator, past: i64) -> Result<()> {
+    if is_only_user(sequence, generator)? {
+        return try_to_move(sequence, generator, past, Cause::Setval).map(drop);
+    }
+    raise(sequence, generator, past)
+}
+
+/// Asks no other server if this one knows that the generator is high enough.
+pub fn raise(sequence: &Sequence, generator: &Generator, past: i64) -> Result<()> {
     let Some(tag) = generator.tag() else {
         let is_behind = position::of_snowflakes()? < past;
         return is_behind
@@ -73,9 +85,19 @@ pub fn restore(sequence: &Sequence, generator: &Generator, past: i64) -> Result<
     if generators::standing()? == Some(Standing::Joined) || generators::is_stale_here(tag)? {
         return Ok(());
     }
-    if position::of_tag(generators::name(tag))?.is_none_or(|position| position.passed < past) {
+    if position::of_tag(generators::name(tag))?.map_or(0, |position| position.passed) < past {
         guards::supply_missing(sequence, tag, Some(past))?;
         generators::advance_by_hand(tag, past, false)?;
+    }
+    Ok(())
+}
+
+/// For a dump's `setval` without the preload. The first draw moves the generator, if the dump's own counter is too low.
+pub fn note_floor(sequence: &Sequence, label: &SequenceLabel, state: (i64, bool)) -> Result<()> {
+    let counter = label.generator.tag().map(|tag| Postgres.counter(tag)).transpose()?.flatten();
+    let floor = Some(sequence.passed(state)).filter(|&past| past > counter.map_or(0, |row| row.value));
+    if !sequence.is_exhausted(state) && floor > label.floor {
+        sequence.set_label(Some(&SequenceLabel { floor, ..label.clone() }));
     }
     Ok(())
 }
@@ -94,8 +116,13 @@ pub fn pass_stored_keys(sequence: &Sequence, generator: &Generator) -> Result<()
         .map(drop)
 }
 
+/// Whether nothing else, on any server, can have had its generator's values.
+pub fn is_only_user(sequence: &Sequence, generator: &Generator) -> Result<bool> {
+    generator.tag().map_or(Ok(false), |tag| Ok(other_users(sequence, tag)?.is_none()))
+}
+
 /// Why something else may have the tag's values. None if only the sequence has had any.
-pub fn other_users(sequence: &Sequence, tag: &str) -> Result<Option<&'static str>> {
+fn other_users(sequence: &Sequence, tag: &str) -> Result<Option<&'static str>> {
     if generators::standing()? != Some(Standing::Alone) || generators::is_stale_here(tag)? {
         return Ok(Some("other servers may hold its values"));
     }
@@ -109,14 +136,16 @@ pub fn other_users(sequence: &Sequence, tag: &str) -> Result<Option<&'static str
 }
 
 /// Starts the tag afresh. Returns what keeps it from being done.
-fn restart(sequence: &Sequence, tag: &str, past: i64) -> Result<Option<&'static str>> {
+fn restart(sequence: &Sequence, tag: &str, past: i64, cause: Cause) -> Result<Option<&'static str>> {
     if let Some(obstacle) = other_users(sequence, tag)? {
         return Ok(Some(obstacle));
     }
     let columns = inventory::of_sequence(sequence.oid)?;
-    let may_roll_back = xact::has_written();
+    let tables: Vec<_> = columns.iter().flat_map(|column| lock::family(column.relation)).collect();
+    // `setval` is final at once, unless a rollback could bring deleted keys back.
+    let may_roll_back = cause == Cause::Ddl || tables.iter().any(|&table| lock::is_held(table, Mode::Rows));
     let attempt = || {
-        let mut users = columns.iter().flat_map(|column| lock::family(column.relation)).chain([sequence.oid]);
+        let mut users = tables.iter().copied().chain([sequence.oid]);
         if !users.all(|relation| lock::try_take(relation, Mode::Writers)) {
             return Ok(Err("another transaction may hold one of its values"));
         }

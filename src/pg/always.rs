@@ -1,6 +1,6 @@
 //! Does the rewriter's work for an identity whose default names idgen. See `columns::defaults`.
 
-use super::stand_ins::OF_IDENTITY;
+use super::call::OF_IDENTITY;
 use super::{process, report, schema, text};
 use crate::logic::error::Error;
 use pgrx::pg_sys::{self, CmdType, Node, NodeTag, Oid, OverridingKind, Query, REGCLASSOID, TEXTOID};
@@ -34,7 +34,7 @@ pub(super) unsafe extern "C-unwind" fn keep(query: *mut Query) {
                     .into_iter()
                     .partition(|&value| pg_sys::equal(value.cast(), default.cast()));
                 for value in drawn {
-                    (*pg_sys::strip_implicit_coercions(value).cast::<pg_sys::FuncExpr>()).funcformat = OF_IDENTITY;
+                    (*pg_sys::strip_implicit_coercions(value).cast::<pg_sys::FuncExpr>()).inputcollid = OF_IDENTITY;
                 }
                 // A dump made with --inserts does not know that the column is an identity.
                 let is_refused =
