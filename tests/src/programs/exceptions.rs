@@ -6,6 +6,9 @@
 //! | Rolled-back `setval` | One that lowers a sequence rolls back with its transaction, which may have deleted keys. | `judge.may_set` |
 //! | Rolled-back changes | What is drawn after an `ALTER SEQUENCE` stays drawn when that rolls back. What is drawn after an adoption is drawn again when that rolls back. | `Generator::conclude` |
 //! | The end of `bigint` | Within an increment of it, `last_value` is not exact. | No position is above 2⁶². |
+//! | Failed calls | A call that fails at the maximum uses a value up, which shows if the maximum is raised. | `REWIND` |
+//! | Unreadable keys | A sequence is not lowered while a column holds keys such as `nextval(...) * 2`. | No default computes. |
+//! | Second adoption | A tag outlives a revert, and adopting again does not lower it. | Only rows are written in between. |
 //! | Full keys | Adoption skips a sequence whose key is nearly used up, and says how to widen it. | `may_adopt` |
 //! | Widened serials | A sequence whose own column is wider than itself counts on to the column's end. | `WIDEN` |
 //! | Cached plans | `EXPLAIN VERBOSE EXECUTE` shows idgen's stand-ins in a plan that was made earlier. | No statement does that. |
@@ -51,3 +54,8 @@ pub fn has_rewritten(before: &str, after: &str) -> bool {
     let files = |rows| str::lines(rows).filter_map(|row| row.split_once('|'));
     files(before).any(|old| files(after).any(|new| old.0 == new.0 && old.1 != new.1))
 }
+
+/// A query for the statements that set each sequence that is at its end to where it is.
+pub const REWIND: &str = "
+    SELECT format('SELECT setval(%L, %s)', s, last_value) FROM judge.sequences() s, judge.state(s), judge.options(s)
+    WHERE is_called AND last_value > seqmax - seqincrement AND judge.may_set(s, last_value, true) ORDER BY 1";

@@ -33,8 +33,8 @@ impl Generator<'_, '_> {
                 self.adopt()?;
             }
             match (LENGTH - turn, ending) {
-                (40, 0) | (20, 1) => self.revert()?,
-                (20, 0) => self.adopt()?,
+                (30, 0) => self.revert_for_a_while()?,
+                (20, 1) => self.revert()?,
                 (30, 2 | 3) => self.restore(Action::Restore)?,
                 (10, 4 | 5) => self.restore(Action::RestoreWithoutIdgen)?,
                 _ if turn < OPENING => self.statement(statements::CREATIONS)?,
@@ -87,6 +87,9 @@ impl Generator<'_, '_> {
     }
 
     fn change(&mut self) -> Result<(), Difference> {
+        if self.trial.transactions == [Transaction::None; 2] {
+            self.follow(exceptions::REWIND)?;
+        }
         let before = self.trial.peek(self.session, exceptions::FILES).unwrap_or_default();
         self.statement(statements::CHANGES)?;
         self.follow(exceptions::WIDEN)?;
@@ -120,8 +123,15 @@ impl Generator<'_, '_> {
         self.take(REVERT, Some(exceptions::no_sequence_is_behind()))
     }
 
+    fn revert_for_a_while(&mut self) -> Result<(), Difference> {
+        self.revert()?;
+        (0..5).try_for_each(|_| self.statement(statements::WRITES))?;
+        self.adopt()
+    }
+
     fn restore(&mut self, action: Action) -> Result<(), Difference> {
         self.become_administrator()?;
+        self.follow(exceptions::REWIND)?;
         if action == Action::RestoreWithoutIdgen {
             self.take(FIND_UNADOPTED, None)?;
             return self.take(action, None);

@@ -21,7 +21,7 @@ pub const PHRASES: &[(&str, &str)] = &[
     ("KEY_TYPE", "{@SERIAL|@SERIAL|@INTEGER @IDENTITY|@INTEGER @IDENTITY|@INTEGER DEFAULT @NEXTVAL|@domain}"),
     (
         "OTHER_TYPE",
-        "{@KEY_TYPE|@KEY_TYPE|{bigint DEFAULT {lastval()|currval('@SEQUENCE')|@function()|@NEXTVAL * 2}\
+        "{@KEY_TYPE|@KEY_TYPE|{bigint DEFAULT {lastval()|currval('@SEQUENCE')|@function()|@NEXTVAL::integer}\
          |text DEFAULT concat('n', @NEXTVAL)|numeric DEFAULT @NEXTVAL}}",
     ),
     ("COLUMNS", "id @KEY_TYPE{| PRIMARY KEY}, k integer{||, c0 @OTHER_TYPE}"),
