@@ -33,8 +33,8 @@ impl Generator<'_, '_> {
                 self.adopt()?;
             }
             match (LENGTH - turn, ending) {
-                (40, 0) | (20, 1) => self.revert()?,
-                (20, 0) => self.adopt()?,
+                (30, 0) => self.revert_for_a_while()?,
+                (20, 1) => self.revert()?,
                 (30, 2 | 3) => self.restore(Action::Restore)?,
                 (10, 4 | 5) => self.restore(Action::RestoreWithoutIdgen)?,
                 _ if turn < OPENING => self.statement(statements::CREATIONS)?,
@@ -79,11 +79,42 @@ impl Generator<'_, '_> {
         if self.random.random_ratio(1, 4) {
             self.sql("BEGIN")?;
             self.take(ADOPT, Some(exceptions::may_adopt()))?;
-            (0..4).try_for_each(|_| self.anything())?;
+            self.conclude()?;
             self.become_administrator()?;
             self.follow(exceptions::CATCH_UP)?;
         }
         self.take(ADOPT, Some(exceptions::may_adopt()))
+    }
+
+    fn change(&mut self) -> Result<(), Difference> {
+        if self.trial.transactions == [Transaction::None; 2] {
+            self.follow(exceptions::REWIND)?;
+        }
+        let before = self.trial.peek(self.session, exceptions::FILES).unwrap_or_default();
+        self.statement(statements::CHANGES)?;
+        self.follow(exceptions::WIDEN)?;
+        let after = self.trial.peek(self.session, exceptions::FILES).unwrap_or_default();
+        let is_open = self.trial.transactions[self.session] == Transaction::Open;
+        if is_open && exceptions::has_rewritten(&before, &after) { self.conclude() } else { Ok(()) }
+    }
+
+    /// Ends a transaction that has adopted or rewritten a sequence. It draws only if it is going to commit.
+    fn conclude(&mut self) -> Result<(), Difference> {
+        self.session = 1 - self.session;
+        self.statement(statements::READS)?;
+        self.session = 1 - self.session;
+        if self.random.random_ratio(1, 3) {
+            self.statement(statements::READS)?;
+            return self.sql("ROLLBACK");
+        }
+        for statements in [statements::WRITES, statements::CALLS, statements::READS] {
+            self.sql("SAVEPOINT kept")?;
+            self.statement(statements)?;
+            if self.trial.transactions[self.session] == Transaction::Failed {
+                self.sql("ROLLBACK TO kept")?;
+            }
+        }
+        self.sql("COMMIT")
     }
 
     fn revert(&mut self) -> Result<(), Difference> {
@@ -92,8 +123,15 @@ impl Generator<'_, '_> {
         self.take(REVERT, Some(exceptions::no_sequence_is_behind()))
     }
 
+    fn revert_for_a_while(&mut self) -> Result<(), Difference> {
+        self.revert()?;
+        (0..5).try_for_each(|_| self.statement(statements::WRITES))?;
+        self.adopt()
+    }
+
     fn restore(&mut self, action: Action) -> Result<(), Difference> {
         self.become_administrator()?;
+        self.follow(exceptions::REWIND)?;
         if action == Action::RestoreWithoutIdgen {
             self.take(FIND_UNADOPTED, None)?;
             return self.take(action, None);
@@ -125,7 +163,7 @@ impl Generator<'_, '_> {
             26..48 => self.statement(statements::CALLS),
             48..60 => self.statement(statements::READS),
             60..70 => self.statement(statements::CREATIONS),
-            70..87 => self.statement(statements::CHANGES).and_then(|()| self.follow(exceptions::WIDEN)),
+            70..87 => self.change(),
             87..90 => self.statement(statements::SETTINGS),
             90..98 if transaction == Transaction::Open => self.statement(statements::INSIDE_TRANSACTION),
             90..98 => self.statement(statements::OUTSIDE_TRANSACTION),
