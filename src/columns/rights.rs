@@ -62,7 +62,9 @@ pub fn check(name: &str, right: Right) -> Result<()> {
 
 /// Whether the sequence's own column names the tag in its default, as 0.1.0 had it, and is the user's to fill.
 fn may_write_direct(sequence: u32, tag: &str) -> Result<bool> {
-    let Some((table, _)) = sequence::column(sequence).filter(|&(table, _)| schema::may_write(table)) else { return Ok(false) };
+    let Some((table, _)) = sequence::column(sequence).filter(|&(table, _)| schema::may_write(table)) else {
+        return Ok(false);
+    };
     let names_tag = |column: &inventory::Column| {
         column.sequence().is_none() && column.generator().is_some_and(|generator| generator.tag() == Some(tag))
     };

@@ -93,7 +93,8 @@ pub fn column(sequence: u32) -> Option<(u32, i16)> {
     let (mut table, mut column) = (Oid::INVALID, 0);
     let kind = pg_sys::DependencyType::DEPENDENCY_AUTO as c_char;
     // SAFETY: a catalog lookup in a transaction.
-    unsafe { pg_sys::sequenceIsOwned(sequence.into(), kind, &mut table, &mut column) }.then(|| (table.to_u32(), column as i16))
+    unsafe { pg_sys::sequenceIsOwned(sequence.into(), kind, &mut table, &mut column) }
+        .then(|| (table.to_u32(), column as i16))
 }
 
 /// The sequences of a table's serials and identities.

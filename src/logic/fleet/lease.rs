@@ -244,7 +244,9 @@ impl Registrar {
         let Some(known) = known else { return Some(Entry { lease, holder: Holder::Nobody, ..remembered }) };
         let is_same = lease.is_same(known.lease);
         // Outside a recovery, a lease that is closed or succeeded sooner than remembered was handed back.
-        let was_released = lease.from < known.lease.from || is_same && !known.is_held();
+        // A number that was only held back has had no successor, and may hide the very lease that was lost.
+        let is_succeeded = lease.from < known.lease.from && (known.is_held() || known.member.is_some());
+        let was_released = is_succeeded || is_same && !known.is_held();
         let lacks_pin = is_recovering && remembered.pinned && !known.pinned;
         let is_covered = until <= known.lease.until && remembered.reserved_until <= known.end();
         if !lacks_pin && (is_covered || was_released && !is_recovering) {
