@@ -46,6 +46,8 @@ if [[ " $* " == *" neighbours "* ]]; then
     need prometheus command -v promtool
     need pgcopydb command -v pgcopydb
     need "postgresql-${major:-15}-repack" command -v pg_repack
+    need "postgresql-${major:-15}-pgaudit" has_file '/usr/share/postgresql/*/extension/pgaudit.control'
+    need "postgresql-${major:-15}-pglogical" has_file '/usr/share/postgresql/*/extension/pglogical.control'
     need "postgresql-${major:-15}-partman" has_file '/usr/share/postgresql/*/extension/pg_partman.control'
 fi
 if [[ " $* " == *" lint "* ]]; then

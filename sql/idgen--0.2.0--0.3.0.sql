@@ -220,6 +220,7 @@ COMMENT ON FUNCTION idgen.detach IS 'Makes a copy of a database a single server 
 
 ALTER FUNCTION idgen.restore_tag SECURITY INVOKER;
 REVOKE ALL ON SEQUENCE idgen.last_draw FROM PUBLIC;
+ALTER SEQUENCE idgen.last_draw CACHE 100;
 
 ALTER OPERATOR FAMILY idgen.modulo_ops USING hash DROP OPERATOR 1 (smallint, smallint), FUNCTION 1 (smallint), FUNCTION 2 (smallint);
 CREATE OPERATOR CLASS idgen.smallint_modulo_ops FOR TYPE smallint USING hash FAMILY idgen.modulo_ops AS

@@ -38,5 +38,5 @@ CREATE FUNCTION idgen.sequence_data(regclass, OUT last_value bigint, OUT is_call
 STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'sequence_data_wrapper';
 COMMENT ON FUNCTION idgen.sequence_data IS 'Internal: pg_get_sequence_data, of PostgreSQL 18, for adopted sequences too';
 
-CREATE UNLOGGED SEQUENCE idgen.last_draw MINVALUE -9223372036854775807 MAXVALUE -9223000000000000000 CACHE 1000000 CYCLE;
+CREATE UNLOGGED SEQUENCE idgen.last_draw MINVALUE -9223372036854775807 MAXVALUE -9223000000000000000 CACHE 100 CYCLE;
 COMMENT ON SEQUENCE idgen.last_draw IS 'Internal: drawn on along with an adopted sequence, so that lastval can tell which came last';

@@ -9,7 +9,7 @@ use crate::logic::error::{Error, Result};
 use crate::logic::time::CatalogVersion;
 use crate::pg::local::Local;
 use crate::pg::text::literal;
-use crate::pg::{cache, expr, spi};
+use crate::pg::{cache, expr, schema, spi};
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::rc::Rc;
@@ -92,7 +92,7 @@ impl Column {
 
     /// The largest key that it and every column that references it can hold.
     pub fn narrowest(&self) -> Result<i64> {
-        if self.room.is_none() || !self.is_bare() {
+        if self.room.is_none() || !self.is_bare() || self.parent.is_none() && schema::stands_alone(self.relation) {
             return Ok(self.room.unwrap_or(i64::MAX));
         }
         let sql = "SELECT min(idgen.room(type)) FROM idgen.key_columns($1::oid, $2::name)";
@@ -108,7 +108,7 @@ impl Column {
 macro_rules! select_columns {
     ($candidates:literal) => {
         concat!(
-            "SELECT relid::integer, relid::regclass::text, relkind = 'p', attname::text, quote_ident(attname), idgen.room(atttypid),
+            "SELECT relid::integer, relid::regclass::text, relkind = 'p', attname::text, quote_ident(attname), atttypid::integer,
                     CASE WHEN attinhcount > 0 THEN (SELECT min(inhparent)::integer FROM pg_inherits WHERE inhrelid = relid) END,
                     domain::regtype::text, tree::text, sequence::integer, CASE WHEN deptype = 'i' THEN attidentity = 'a' END
              FROM (", $candidates, ") c (relid, number, domain, tree, sequence, deptype),
@@ -174,8 +174,10 @@ fn calling(found: &Found, functions: &str, is_wanted: impl Fn(&Column) -> bool) 
     if let Some((_, columns)) = found.borrow().as_ref().filter(|(found_at, _)| *found_at == version) {
         return Ok(columns.clone());
     }
-    let sql = "SELECT array_agg(oid::integer) FROM pg_proc WHERE proname = ANY (string_to_array($1, ' ')::name[]) AND probin = 'idgen'";
-    let mut columns = depending_on(true, spi::value(sql, &[&functions])?)?;
+    let sql = "SELECT p.oid::integer FROM pg_proc p WHERE proname = ANY (string_to_array($1, ' ')::name[]) AND probin = 'idgen'
+               AND EXISTS (SELECT FROM pg_depend WHERE (refclassid, refobjid) = ('pg_proc'::regclass, p.oid) OFFSET 0)";
+    let used = spi::read(sql, &[&functions], spi::Row::get)?;
+    let mut columns = if used.is_empty() { Vec::new() } else { depending_on(true, used)? };
     columns.retain(is_wanted);
     Ok(found.borrow_mut().insert((version, Rc::new(columns))).1.clone())
 }
@@ -275,8 +277,15 @@ fn depending_on(are_functions: bool, objects: Vec<u32>) -> Result<Vec<Column>> {
 }
 
 fn from_row(row: &mut spi::Row) -> Vec<Column> {
-    let (relation, table, is_partitioned, name, quoted, room, parent) =
-        (row.get(), row.get::<String>(), row.get(), row.get::<String>(), row.get::<String>(), row.get(), row.get());
+    let (relation, table, is_partitioned, name, quoted, room, parent) = (
+        row.get(),
+        row.get::<String>(),
+        row.get(),
+        row.get::<String>(),
+        row.get::<String>(),
+        schema::room(row.get()),
+        row.get(),
+    );
     let (domain, tree) = (row.get::<Option<String>>(), row.get::<Option<String>>());
     let (sequence, is_always) = (row.get::<Option<u32>>(), row.get::<Option<bool>>());
     let (tie, sources) = match (sequence, is_always) {
@@ -311,14 +320,15 @@ fn flatten(rows: Vec<Vec<Column>>) -> Vec<Column> {
 /// A column that a user has named, as if it held plain numbers, and its table's bare name.
 pub fn find(relation: u32, name: &str) -> Result<(Column, String)> {
     let sql = "
-        SELECT c.oid::regclass::text, relname::text, relkind::text, quote_ident(attname), CASE WHEN attgenerated = '' THEN idgen.room(atttypid) END,
+        SELECT c.oid::regclass::text, relname::text, relkind::text, quote_ident(attname), CASE WHEN attgenerated = '' THEN atttypid::integer END,
                CASE WHEN attinhcount > 0 THEN (SELECT min(inhparent)::regclass::text FROM pg_inherits WHERE inhrelid = c.oid) END,
                (SELECT string_agg(attname, ', ' ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped)
         FROM pg_class c LEFT JOIN pg_attribute ON attrelid = c.oid AND attname = $2::name AND attnum > 0
         WHERE c.oid = $1::oid";
     let from_row = |row: &mut spi::Row| {
         let (table, table_name, kind): (String, String, String) = (row.get(), row.get(), row.get());
-        let (quoted, room, parent): (Option<String>, _, Option<String>) = (row.get(), row.get(), row.get());
+        let (quoted, room, parent): (Option<String>, _, Option<String>) =
+            (row.get(), row.get::<Option<u32>>().and_then(schema::room), row.get());
         if !matches!(&*kind, "r" | "p") {
             return Err(Error::Unsuitable { what: table, problem: "is not a table", remedy: None });
         }

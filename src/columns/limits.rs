@@ -28,6 +28,6 @@ pub fn may_pass_max(&Sequence { oid, options, .. }: &Sequence) -> Result<bool> {
         return Ok(true);
     }
     let Some((table, number)) = pg::sequence::column(oid) else { return Ok(false) };
-    let sql = "SELECT idgen.room(atttypid) FROM pg_attribute WHERE attrelid = $1::oid AND attnum = $2";
-    Ok(spi::value::<Option<i64>>(sql, &[&table, &i64::from(number)])? > Some(options.max))
+    let sql = "SELECT atttypid::integer FROM pg_attribute WHERE attrelid = $1::oid AND attnum = $2";
+    Ok(pg::schema::room(spi::value(sql, &[&table, &i64::from(number)])?) > Some(options.max))
 }

@@ -49,6 +49,9 @@ pub fn try_to_move(
     };
     guards::supply_missing(sequence, tag, Some(past))?;
     let reached = position::of_tag(generators::name(tag))?.map(|position| position.passed);
+    if reached == Some(past) && generators::standing()? == Some(Standing::Alone) && !generators::is_stale_here(tag)? {
+        return Ok(None);
+    }
     let is_lower = reached.is_some_and(|reached| past < reached);
     let mut obstacle = None;
     if is_lower || cause == Cause::Ddl && reached != Some(past) {

@@ -80,13 +80,17 @@ pub fn user() -> u32 {
 
 /// None once the relation is dropped.
 pub fn owner(relation: u32) -> Option<u32> {
-    // SAFETY: the tuple is a pg_class row, and is read before it is released.
+    class(relation).map(|row| row.relowner.to_u32())
+}
+
+fn class(relation: u32) -> Option<pg_sys::FormData_pg_class> {
+    // SAFETY: the tuple is a pg_class row, and is copied before it is released.
     unsafe {
         let tuple = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::RELOID as c_int, Oid::from(relation).into())
             .as_mut()?;
-        let owner = (*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(tuple)).relowner;
+        let row = *pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(tuple);
         pg_sys::ReleaseSysCache(tuple);
-        Some(owner.to_u32())
+        Some(row)
     }
 }
 
@@ -129,6 +133,22 @@ pub(super) fn columns_with_defaults(relation: u32, is_chosen: impl Fn(i16) -> bo
             columns.iter().filter(|column| is_chosen(column.attnum) && !column.attisdropped).filter(has_default);
         chosen.map(|column| super::text::decode(CStr::from_ptr(column.attname.data.as_ptr()).to_bytes())).collect()
     }
+}
+
+/// The largest value of an integer type, or of a domain over one.
+pub fn room(of_type: u32) -> Option<i64> {
+    // SAFETY: a catalog lookup in a transaction.
+    match unsafe { pg_sys::getBaseType(of_type.into()) } {
+        pg_sys::INT2OID => Some(i16::MAX.into()),
+        pg_sys::INT4OID => Some(i32::MAX.into()),
+        pg_sys::INT8OID => Some(i64::MAX),
+        _ => None,
+    }
+}
+
+/// Whether the table has no children, and no foreign key can reference it.
+pub fn stands_alone(table: u32) -> bool {
+    class(table).is_some_and(|row| !row.relhassubclass && !row.relhastriggers)
 }
 
 /// Whether it is a table with no children that has never had a row.

@@ -1,6 +1,6 @@
 //! PostgreSQL's own sequences.
 
-use super::{cache, text};
+use super::{cache, schema, text};
 use pgrx::direct_function_call;
 use pgrx::pg_sys::{self, ForkNumber, LOCKMODE, Oid};
 use std::ffi::{CStr, c_char, c_int};
@@ -32,11 +32,7 @@ pub struct Options {
 impl Options {
     /// The largest value of its type.
     pub fn room(&self) -> i64 {
-        match self.of_type {
-            pg_sys::INT2OID => i16::MAX.into(),
-            pg_sys::INT4OID => i32::MAX.into(),
-            _ => i64::MAX,
-        }
+        schema::room(self.of_type.to_u32()).unwrap_or(i64::MAX)
     }
 
     /// A MAXVALUE that someone chose. The type's own does not count, since widening a column leaves it behind.
