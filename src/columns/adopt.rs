@@ -9,7 +9,7 @@ use super::inventory::{self, Column, Tie};
 use super::restart::{self, Cause};
 use super::sequences::{self, Sequence};
 use super::stored::{self, Among};
-use super::{defaults, guards, locking, position, presence, rights};
+use super::{defaults, guards, locking, position, presence};
 use crate::logic::columns::label::{Generator, Kind, SequenceLabel};
 use crate::logic::columns::shape::Source;
 use crate::logic::draw::block::Steps;
@@ -115,9 +115,6 @@ fn finish(sequence: &Sequence, columns: &[Column], generator: &Generator, past: 
     let is_fresh =
         sequences::label(sequence.oid).is_none() && (!sequence.state().1 || pg::sequence::is_new(sequence.oid));
     close(sequence, columns, &SequenceLabel { generator: generator.clone(), floor: None })?;
-    if !is_new {
-        rights::note_joined()?;
-    }
     // A table that is made again counts from its start, if nothing else has had the tag.
     if !is_new && is_fresh && generator.tag().is_some() && generators::standing()? == Some(Standing::Alone) {
         return restart::try_to_move(sequence, generator, past, Cause::Ddl).map(drop);

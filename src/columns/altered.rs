@@ -64,7 +64,10 @@ pub fn close_again(sequence: &Sequence) -> Result<()> {
     if is_open {
         sequence.exhaust(state);
     }
-    defaults::settle(sequence, Some(generator))?;
+    // ALTER TABLE may have given an identity its plain form.
+    if before.is_some() || !is_open {
+        defaults::settle(sequence, Some(generator))?;
+    }
     let past = sequence.passed(state);
     match before {
         _ if is_restarted => restart::move_to(sequence, generator, past, Cause::Ddl),

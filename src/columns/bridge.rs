@@ -6,7 +6,7 @@
 
 use super::restart::{self, Cause};
 use super::sequences::{self, Sequence};
-use super::{altered, generators, guards, inventory, limits, pglogical, position, presence, rights};
+use super::{altered, dumps, generators, guards, inventory, limits, pglogical, position, presence, rights};
 use crate::caller::{citus, segments, snowflakes};
 use crate::logic::columns::label::{Generator, SequenceLabel};
 use crate::logic::draw::pick::{Pick, Residue};
@@ -31,6 +31,7 @@ pub const HOOKS: stand_ins::Hooks = stand_ins::Hooks {
     is_left_alone: |sequence| citus::is_loaded() && sequences::label(sequence).is_none(),
     check_lastval: || report::or_raise(if SENTINEL.get().is_some() { Err(Error::LastvalMissed) } else { Ok(()) }),
     position: |sequence| report::or_raise(position::find(sequence)),
+    hides_tables: || report::or_raise(dumps::may_leave_tables_out()),
 };
 
 /// What draws, and so which right it needs.

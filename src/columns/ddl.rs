@@ -95,11 +95,10 @@ pub fn check_label(object: Option<Object>, text: Option<String>) -> Result<()> {
             let (label, sequence) = (label::parse::<SequenceLabel>(&text)?, Sequence::find(oid)?.expect("it exists"));
             label::check_spelling(&text, &label)?;
             sequence.check_suitable()?;
-            if let Some(tag) = label.generator.tag().filter(|_| presence::is_installed()) {
-                if !rights::may_join(tag)? {
-                    return Err(Error::TagOfAnother { tag: tag.into(), sequence: sequence.qualified });
-                }
-                rights::note_joined()?;
+            if let Some(tag) = label.generator.tag().filter(|_| presence::is_installed())
+                && !rights::may_join(tag)?
+            {
+                return Err(Error::TagOfAnother { tag: tag.into(), sequence: sequence.qualified });
             }
             match sequence.state() {
                 state @ (_, false) => {

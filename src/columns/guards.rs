@@ -26,6 +26,9 @@ pub fn create_tag(tag: Name, start: Option<i64>, steps: Steps, if_not_exists: bo
 /// The same for the tag of a sequence that has its label, or is about to. Says whether the tag is new.
 /// `past` is where the sequence is known to be.
 pub fn supply_tag(tag: &str, steps: Steps, past: Option<i64>) -> Result<bool> {
+    if generators::standing()? == Some(Standing::Alone) && Postgres.steps(tag)?.is_some() {
+        return Ok(false);
+    }
     let tag = generators::name(tag);
     let (start, steps) = fitted(Vec::new(), tag, past.map(|_| 1), steps)?;
     requests::change(Request::Create { tag, start, steps, if_not_exists: true, is_for_sequence: true })

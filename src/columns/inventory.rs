@@ -145,11 +145,16 @@ pub fn of_column(table: u32, name: &str) -> Result<Vec<Column>> {
 
 /// The columns that draw on a tag, directly or through adopted sequences, and those sequences.
 pub fn of_tag(tag: &str) -> Result<(Vec<Column>, Vec<u32>)> {
-    let (mut columns, adopted) = (naming(tag, &direct()?), sequences::of_tag(tag));
+    let (mut columns, adopted) = (direct_of_tag(tag)?, sequences::of_tag(tag));
     for &sequence in &adopted {
         columns.extend(of_sequence(sequence)?);
     }
     Ok((columns, adopted))
+}
+
+/// Only those whose defaults name it in a call of a generator.
+pub fn direct_of_tag(tag: &str) -> Result<Vec<Column>> {
+    Ok(naming(tag, &direct()?))
 }
 
 /// The adopted columns of a tag whose sequence has lost its label, as in a dump without labels.

@@ -133,8 +133,7 @@ fn other_users(sequence: &Sequence, tag: &str) -> Result<Option<&'static str>> {
     if generators::is_for_sequence(tag)? == Some(false) {
         return Ok(Some("its tag was not made for it"));
     }
-    let (columns, sequences) = inventory::of_tag(tag)?;
-    let is_shared = columns.iter().any(|column| column.sequence() != Some(sequence.oid)) || sequences != [sequence.oid];
+    let is_shared = sequences::of_tag(tag) != [sequence.oid] || !inventory::direct_of_tag(tag)?.is_empty();
     Ok(is_shared.then_some("its tag has other users"))
 }
 

@@ -46,8 +46,8 @@ pub fn check_draw(raw_tag: &[u8]) -> Result<()> {
 /// For a tag or one of its scopes.
 pub fn check(name: &str, right: Right) -> Result<()> {
     let tag = crate::logic::name::split(name).map_or(name, |(tag, _)| tag);
-    // It is invalidated when a sequence joins a tag, and each sequence when its rights change.
-    schema::segments()?;
+    // It is invalidated when any label changes, and each sequence when its rights do.
+    schema::relation(schema::IDGEN, c"last_draw");
     let sequences: Vec<_> = sequences::of_tag(tag).into_iter().map(Sequence::find).collect::<Result<_>>()?;
     let mut sequences = sequences.into_iter().flatten().peekable();
     let Some(first) = sequences.peek().map(|first| first.qualified.clone()) else { return Ok(()) };
@@ -82,11 +82,6 @@ fn is_own_or_free(tag: &str) -> Result<bool> {
     }
     let (columns, sequences) = inventory::of_tag(tag)?;
     Ok(columns.iter().map(|column| column.sequence().unwrap_or(column.relation)).chain(sequences).all(schema::is_owner))
-}
-
-/// Has every backend look again at who may draw on which tag.
-pub fn note_joined() -> Result<()> {
-    schema::segments().map(cache::invalidate)
 }
 
 /// For one of idgen's functions.

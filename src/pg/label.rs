@@ -1,7 +1,7 @@
 //! idgen's security labels.
 
 use super::local::Local;
-use super::{cache, report, text};
+use super::{cache, report, schema, text};
 use crate::logic::error::Result;
 use pgrx::pg_sys::{self, LOCKMODE, Oid};
 use pgrx::{FromDatum, pg_guard};
@@ -116,6 +116,8 @@ fn announce(object: Object) {
     }
     if let Object::Relation(relation) = object {
         cache::invalidate(relation.into());
+        // Whoever remembers which sequences a tag has watches this.
+        schema::relation(schema::IDGEN, c"last_draw").into_iter().for_each(cache::invalidate);
     }
 }
 

@@ -145,6 +145,12 @@ pub fn reload_is_pending() -> bool {
     unsafe { (&raw const pg_sys::ConfigReloadPending).read_volatile() != 0 }
 }
 
+/// Whether the session has the settings of `pg_dump`'s own.
+pub fn is_dumping() -> bool {
+    // SAFETY: reads globals, of which the path is a C string.
+    is_read_only() && unsafe { !pg_sys::row_security && *pg_sys::namespace_search_path == 0 }
+}
+
 /// Whether the session has the settings that every dump starts with.
 pub fn is_restoring() -> bool {
     // SAFETY: reads globals, of which the path is a C string.

@@ -64,6 +64,8 @@ pub struct Hooks {
     pub check_lastval: fn(),
     /// The `last_value` and `is_called` of an adopted sequence.
     pub position: fn(u32) -> Option<(i64, bool)>,
+    /// Whether `pg_extension` is to list no table of idgen's for dumping.
+    pub hides_tables: fn() -> bool,
 }
 
 /// When the cached rows were last set, and whether they were given the support function.

@@ -76,10 +76,15 @@ fn the_owner_of_the_tables_can_dump_them() {
     assert_eq!(source.number(ADOPT), 0);
     source.sql(&insert_everywhere());
     let dump = |options: &[&str]| run(source.client("pg_dump").arg("--username=backup").args(options));
-    for options in [&["--schema=public"][..], &["--table=orders"], &["--exclude-schema=idgen"]] {
+    for options in [&[][..], &["--schema=public"], &["--table=orders"], &["--exclude-schema=idgen"]] {
         assert!(dump(options).contains("setval('public.orders_id_seq', 4, true)"), "{options:?}");
     }
-    // The schema idgen has other roles' positions, and the opaque secrets.
+    let copy = Server::start(&[LOCAL]);
+    add_roles(&copy);
+    copy.restore(&source.dump(&["--username=backup"]), &["--clean", "--if-exists"]);
+    assert_eq!(copy.number(NEXT), 5);
+    // Now a whole dump would lose a secret.
+    source.sql("SELECT opaque_create('k')");
     let whole = source.client("pg_dump").arg("--username=backup").output().unwrap();
     assert!(!whole.status.success() && String::from_utf8_lossy(&whole.stderr).contains("permission denied"));
 }
