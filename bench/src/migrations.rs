@@ -12,8 +12,17 @@ const PARENT: &str =
 /// A name, the statement that is timed, and one that undoes it.
 type Change = (&'static str, &'static str, &'static str);
 
-const OF_TABLES: [Change; 6] = [
-    ("CREATE TABLE with a serial", "CREATE TABLE new (id serial PRIMARY KEY)", "DROP TABLE new"),
+const OF_TABLES: [Change; 7] = [
+    (
+        "CREATE TABLE with a serial",
+        "CREATE TABLE new (id serial PRIMARY KEY)",
+        "DROP TABLE new; DO 'BEGIN PERFORM segment_drop(''new''); EXCEPTION WHEN undefined_function THEN END'",
+    ),
+    (
+        "CREATE TABLE again",
+        "CREATE TABLE again (id serial PRIMARY KEY)",
+        "INSERT INTO again DEFAULT VALUES; DROP TABLE again",
+    ),
     ("DROP TABLE with a serial", "DROP TABLE t", "CREATE TABLE t (id serial PRIMARY KEY)"),
     ("ADD COLUMN", "ALTER TABLE t ADD note text", "ALTER TABLE t DROP note"),
     ("ADD COLUMN with a serial", "ALTER TABLE t ADD own serial", "ALTER TABLE t DROP own"),

@@ -8,7 +8,7 @@ use crate::logic::error::{Error, Result};
 use crate::logic::time::CatalogVersion;
 use crate::pg::local::Local;
 use crate::pg::sequence::{self, Right};
-use crate::pg::{cache, schema, spi, text};
+use crate::pg::{cache, label, schema, spi, text};
 use foldhash::fast::FixedState;
 use smallvec::SmallVec;
 use std::cell::{Cell, RefCell};
@@ -46,8 +46,8 @@ pub fn check_draw(raw_tag: &[u8]) -> Result<()> {
 /// For a tag or one of its scopes.
 pub fn check(name: &str, right: Right) -> Result<()> {
     let tag = crate::logic::name::split(name).map_or(name, |(tag, _)| tag);
-    // It is invalidated when any label changes, and each sequence when its rights do.
-    schema::relation(schema::IDGEN, c"last_draw");
+    // Each sequence is watched too, for a change of its rights.
+    label::signal();
     let sequences: Vec<_> = sequences::of_tag(tag).into_iter().map(Sequence::find).collect::<Result<_>>()?;
     let mut sequences = sequences.into_iter().flatten().peekable();
     let Some(first) = sequences.peek().map(|first| first.qualified.clone()) else { return Ok(()) };

@@ -127,7 +127,7 @@ pub fn label(sequence: u32) -> Option<SequenceLabel> {
 }
 
 pub fn adopted() -> Vec<u32> {
-    pg::label::relations_with("")
+    pg::label::relations_with("").into_iter().filter(|&sequence| label(sequence).is_some()).collect()
 }
 
 /// The adopted ones that draw on a tag.

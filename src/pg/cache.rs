@@ -14,6 +14,7 @@ static WATCHED: Local<RefCell<BTreeSet<u32>>> = Local::new(RefCell::new(BTreeSet
 static REPLICATED: Local<RefCell<Vec<u32>>> = Local::new(RefCell::new(Vec::new()));
 static IS_WATCHING_ALL: Local<Cell<Option<bool>>> = Local::new(Cell::new(None));
 static NEXT_MESSAGE: Local<Cell<Option<&AtomicU32>>> = Local::new(Cell::new(None));
+static SINGLED_OUT: Local<Cell<(Oid, CatalogVersion)>> = Local::new(Cell::new((Oid::INVALID, CatalogVersion(0))));
 static ON_REBUILD: Local<Cell<fn()>> = Local::new(Cell::new(|| ()));
 static ANY_RELATION: Local<Cell<CatalogVersion>> = Local::new(Cell::new(CatalogVersion(1)));
 
@@ -27,6 +28,14 @@ pub fn version() -> CatalogVersion {
 /// Changes when any relation or type does.
 pub fn any_version() -> CatalogVersion {
     ANY_RELATION.get()
+}
+
+/// Changes when this relation does, or when another is asked about.
+pub(super) fn version_of(relation: Oid) -> CatalogVersion {
+    if SINGLED_OUT.get().0 != relation {
+        SINGLED_OUT.set((relation, CatalogVersion(SINGLED_OUT.get().1.0 + 1)));
+    }
+    SINGLED_OUT.get().1
 }
 
 pub(super) fn watch(relation: Oid) {
@@ -136,6 +145,9 @@ extern "C-unwind" fn relation_changed(_: Datum, relation: Oid) {
         REPLICATED.borrow_mut().push(relation.to_u32());
     }
     ON_REBUILD.get()();
+    if [Oid::INVALID, SINGLED_OUT.get().0].contains(&relation) {
+        SINGLED_OUT.set((Oid::INVALID, SINGLED_OUT.get().1));
+    }
     ANY_RELATION.set(CatalogVersion(ANY_RELATION.get().0 + 1));
     if relation == Oid::INVALID || IS_WATCHING_ALL.get() == Some(true) || WATCHED.borrow().contains(&relation.to_u32())
     {

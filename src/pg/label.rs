@@ -3,9 +3,11 @@
 use super::local::Local;
 use super::{cache, report, schema, text};
 use crate::logic::error::Result;
+use crate::logic::time::CatalogVersion;
 use pgrx::pg_sys::{self, LOCKMODE, Oid};
 use pgrx::{FromDatum, pg_guard};
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char};
 
 const PROVIDER: &CStr = c"idgen";
@@ -65,10 +67,30 @@ pub fn any() -> bool {
     !containing(PROVIDER.to_bytes(), 1).is_empty()
 }
 
-/// The relations with labels, of which at least those are listed whose labels contain `part`.
+/// The relations whose labels contain `part`, and perhaps some that have been dropped since. Until a
+/// label changes, each search is made once, since a test suite restarts the same tables again and again.
 pub fn relations_with(part: &str) -> Vec<u32> {
+    type Searches = (Option<CatalogVersion>, BTreeMap<String, Vec<u32>>);
+    static SEARCHES: Local<RefCell<Searches>> = Local::new(RefCell::new((None, BTreeMap::new())));
+    const KEPT: usize = 10_000;
+    let version = signal().map(cache::version_of);
+    if version.is_none() || SEARCHES.borrow().0 != version || SEARCHES.borrow().1.len() > KEPT {
+        SEARCHES.replace((version, BTreeMap::new()));
+    }
+    if let Some(found) = SEARCHES.borrow().1.get(part) {
+        return found.clone();
+    }
     let found = containing(&text::encode(part), usize::MAX).into_iter();
-    found.filter_map(|object| if let Object::Relation(relation) = object { Some(relation) } else { None }).collect()
+    let found: Vec<_> = found
+        .filter_map(|object| if let Object::Relation(relation) = object { Some(relation) } else { None })
+        .collect();
+    SEARCHES.borrow_mut().1.insert(part.into(), found.clone());
+    found
+}
+
+/// A relation that is invalidated whenever any relation's label changes. It is then watched.
+pub fn signal() -> Option<Oid> {
+    schema::relation(schema::IDGEN, c"last_draw")
 }
 
 /// Up to `most` objects with a label of idgen's, whose rows contain `part`. The catalog has no index
@@ -116,8 +138,7 @@ fn announce(object: Object) {
     }
     if let Object::Relation(relation) = object {
         cache::invalidate(relation.into());
-        // Whoever remembers which sequences a tag has watches this.
-        schema::relation(schema::IDGEN, c"last_draw").into_iter().for_each(cache::invalidate);
+        signal().into_iter().for_each(cache::invalidate);
     }
 }
 

@@ -312,7 +312,8 @@ fn a_partition_shares_an_adopted_identity_while_it_is_attached() {
          ALTER TABLE events ATTACH PARTITION plain FOR VALUES IN (1)",
     );
     let attach = "ALTER TABLE events ATTACH PARTITION rival FOR VALUES IN (2)";
-    server.sql(server.refusal(attach).says("contains an identity column").remedy());
+    server.refusal(attach).says("contains an identity column");
+    server.sql("ALTER TABLE rival ALTER id DROP IDENTITY");
     server.sql(attach);
     let insert = |(table, day)| server.number(&format!("INSERT INTO {table} (day) VALUES ({day}) RETURNING id"));
     assert_eq!([("events", 1), ("plain", 1), ("rival", 2)].map(insert), [1, 2, 3]);
