@@ -154,6 +154,7 @@ unsafe extern "C-unwind" fn process_utility(
             ),
             _ => None,
         };
+        let is_discard = (*statement).type_ == T_DiscardStmt;
         let is_change = matches!((*statement).type_, T_AlterTableStmt | T_AlterDomainStmt | T_SecLabelStmt);
         let is_neighbour = (*statement).type_ == T_CreateExtensionStmt
             && [c"citus", c"pglogical"]
@@ -164,7 +165,7 @@ unsafe extern "C-unwind" fn process_utility(
             after(outer_count);
         }
         // Only once it has succeeded.
-        if (*statement).type_ == T_DiscardStmt {
+        if is_discard {
             before(statement);
         }
         if is_change {

@@ -5,7 +5,7 @@ use crate::logic::draw::slot::{Draw, RETRY, SlotKey};
 use crate::logic::draw::slots::{Chain, Slots};
 use crate::logic::draw::window::{Taken, Window};
 use crate::logic::fleet::counter::CounterRow;
-use crate::logic::fleet::record::{Record, Skips};
+use crate::logic::fleet::record::{Record, Skips, Standing};
 use crate::logic::name::clip;
 use crate::logic::time::{Lsn, Monotonic};
 use proptest::prelude::*;
@@ -44,6 +44,35 @@ fn a_block_is_not_served_before_it_is_durable() {
         assert_eq!(buffer.draw(Pick::Next, Lsn(99), NOW), Draw::Undurable(Lsn(100)));
         assert_eq!(buffer.draw(Pick::Next, Lsn(100), NOW), Draw::Value(Taken { value: 1, prefetch: false }));
     });
+}
+
+#[test]
+fn a_slot_surrenders_exactly_what_nobody_has_taken() {
+    with_table(1, |table, _| {
+        let handle = table.bind(&key(0), NOW).unwrap();
+        let mut buffer = table.get(handle).unwrap();
+        assert_eq!(buffer.passed(), None);
+        buffer.offer(Block { after: 0, last: 100 }, DURABLE, NOW);
+        (0..3).for_each(|_| _ = buffer.draw(Pick::Next, DURABLE, NOW));
+        buffer.offer(Block { after: 100, last: 300 }, DURABLE, NOW);
+        assert_eq!((buffer.passed(), buffer.surrender()), (Some(3), Block { after: 3, last: 300 }));
+        assert_eq!((buffer.surrender().size(), buffer.draw(Pick::Next, DURABLE, NOW)), (0, Draw::Dry));
+    });
+}
+
+#[test]
+fn a_counter_takes_back_only_its_last_block_and_only_when_alone() {
+    let (alone, unused) = (Record::default(), Block { after: 3, last: 300 });
+    let after = |mut row: CounterRow, record: &Record| {
+        row.take_back(unused, record);
+        row.value
+    };
+    let row = CounterRow::new(300, &alone, 1);
+    assert_eq!(after(row, &alone), 3);
+    assert_eq!(after(CounterRow { cut: 50, ..row }, &alone), 50);
+    assert_eq!(after(CounterRow { value: 301, ..row }, &alone), 301);
+    assert_eq!(after(CounterRow { tenure: row.tenure + 1, ..row }, &alone), 300);
+    assert_eq!(after(row, &Record { standing: Standing::Allocator, ..alone }), 300);
 }
 
 #[test]

@@ -232,6 +232,13 @@ fn only_a_recovery_believes_a_pin_or_a_lease_that_seems_handed_back() {
 }
 
 #[test]
+fn a_number_that_was_held_back_hides_no_lease_that_reaches_further() {
+    let held_back = Entry { member: None, ..closed(held(2, 5, 7)) };
+    let stored = ALLOCATOR.put_back(Some(&held_back), &held(2, 0, 9), false);
+    assert_eq!(stored.map(|entry| entry.lease.until), Some(T + 9));
+}
+
+#[test]
 fn a_former_fleet_may_have_renewed_what_was_held_there() {
     let running = ALLOCATOR.of_former_fleet(&pinned(reserved(held(2, 0, 9))));
     assert_eq!(running, Entry { reserved_until: T + DAY + MINUTE, ..held(2, 0, 9 + MINUTE) });
