@@ -268,11 +268,13 @@ impl Registrar {
         Entry { lease, pinned, reserved_until: entry.reserved_until + renewal, ..entry.clone() }
     }
 
-    /// A number for the allocator itself: 0, or else the highest, which members get last.
+    /// A number for the allocator itself: the highest, which members get last. One that has had a lease comes
+    /// second, since lost history may have renewed that.
     pub fn spare_number(&self, registry: &[Entry]) -> Result<u32> {
         let known = by_node(registry);
         let zero = known.get(&0).is_some_and(|entry| self.is_free(entry)).then_some(0);
-        zero.or_else(|| self.free(&known).last()).ok_or(Error::NodesExhausted(self.layout.max_node()))
+        let spare = self.free(&known).max_by_key(|node| (!known.contains_key(node), *node));
+        spare.or(zero).ok_or(Error::NodesExhausted(self.layout.max_node()))
     }
 
     /// A switchover can lose renewals, and nothing else. Returns the entries that changed.

@@ -193,9 +193,11 @@ fn the_allocators_own_lease_starts_after_the_numbers_last_and_stays_ahead_of_nee
 }
 
 #[test]
-fn the_allocator_takes_nought_or_else_the_highest_number_that_is_free() {
+fn the_allocator_takes_the_highest_number_that_is_new_or_else_any_that_is_free() {
     let (most, ended) = (LAYOUT.max_node(), closed(held(0, -9, 0)));
-    assert_eq!(ALLOCATOR.spare_number(std::slice::from_ref(&ended)), Ok(0));
+    assert_eq!(ALLOCATOR.spare_number(&[ended.clone(), closed(held(most, -9, 0))]), Ok(most - 1));
+    let others = (1..=most).map(|node| held(node, 0, 1));
+    assert_eq!(ALLOCATOR.spare_number(&others.chain([ended.clone()]).collect::<Vec<_>>()), Ok(0));
     assert_eq!(ALLOCATOR.spare_number(&[]), Ok(most), "a source may issue under 0 with no row");
     assert_eq!(ALLOCATOR.spare_number(&[own(ended), held(most, 0, 1)]), Ok(most - 1));
     let full: Vec<_> = (0..=most).map(|node| held(node, 0, 1)).collect();
