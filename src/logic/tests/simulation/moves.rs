@@ -240,6 +240,11 @@ impl World {
             self.common.note(|| format!("No second switchover: {:?}", Unknowable::TwoWritableDescendants));
             return None;
         }
+        let gives_pin_up = primary.settings.get().pin.is_some_and(|pin| standby.settings.get().pin != Some(pin));
+        if gives_pin_up && primary.grants() && primary.flushed.borrow().listed().next().is_none() {
+            self.common.note(|| format!("No promotion: {:?}", Unknowable::UncheckedPin));
+            return None;
+        }
         self.destroy(&primary);
         standby.settings.set(Settings {
             upstream: None,
