@@ -46,7 +46,7 @@ END;
 COMMENT ON FUNCTION idgen.key_columns IS 'Internal: a key column and the columns that reference it';
 
 CREATE FUNCTION idgen.run_as_owner(owner oid, statement text) RETURNS void STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'run_as_owner_wrapper';
-COMMENT ON FUNCTION idgen.run_as_owner IS 'Internal: runs a statement with no more than the rights of a role whose rights the caller has';
+COMMENT ON FUNCTION idgen.run_as_owner IS 'Internal: runs a statement restricted, as a role that the caller may SET ROLE to';
 
 -- PostgreSQL changes no type that a view uses, so the views are dropped and made again. Each
 -- object's owner does that, since it may run their code.

@@ -15,7 +15,7 @@ row_function!(adopt_column, revert_column, run_as_owner);
 
 fn run_as_owner(call: Call) -> Result<Datum> {
     let (owner, statement) = (required("owner", call.oid(0))?, required("statement", call.text(1))?);
-    if !schema::has_rights_of(owner) {
+    if !schema::may_become(owner) {
         return Err(Error::NotOwner("every table and view that has to change".into()));
     }
     spi::command(owner, &text::decode(statement));

@@ -214,7 +214,17 @@ pub fn is_database_owner() -> bool {
     has_rights_of(pg_sys::ROLE_PG_DATABASE_OWNER)
 }
 
-pub fn has_rights_of(role: u32) -> bool {
+/// Whether the user may `SET ROLE` to it. That gives its attributes too, which inheriting does not.
+pub fn may_become(role: u32) -> bool {
+    #[cfg(feature = "pg15")]
+    let may_set = pg_sys::is_member_of_role;
+    #[cfg(not(feature = "pg15"))]
+    let may_set = pg_sys::member_can_set_role;
+    // SAFETY: a catalog lookup in a transaction.
+    unsafe { may_set(user().into(), role.into()) }
+}
+
+fn has_rights_of(role: u32) -> bool {
     // SAFETY: a catalog lookup in a transaction.
     unsafe { pg_sys::has_privs_of_role(user().into(), role.into()) }
 }

@@ -241,6 +241,19 @@ fn creating_a_table_does_not_shrink_the_blocks_of_somebody_elses_tag() {
 }
 
 #[test]
+fn nobody_runs_a_statement_as_a_role_that_they_cannot_become() {
+    let server = local();
+    server.sql("CREATE ROLE keeper; CREATE ROLE deputy IN ROLE keeper; CREATE ROLE stranger");
+    let run_by = |role: &str| format!("SET ROLE {role}; SELECT idgen.run_as_owner('keeper'::regrole, 'SELECT')");
+    server.sql(&run_by("deputy"));
+    server.refusal(&run_by("stranger")).says("42501");
+    if crate::is_at_least(&server, 16) {
+        server.sql("GRANT keeper TO stranger WITH INHERIT TRUE, SET FALSE");
+        server.refusal(&run_by("stranger")).says("42501");
+    }
+}
+
+#[test]
 fn widening_runs_a_materialized_view_as_its_owner() {
     let server = local();
     server.sql(
