@@ -1,7 +1,7 @@
 //! Reads the keys that a column holds, as the numbers that were drawn for them.
 
 use super::inventory::{self, Column};
-use crate::caller::keys;
+use crate::caller::{citus, keys};
 use crate::logic::codes::base62::POWERS;
 use crate::logic::codes::opaque::Cipher;
 use crate::logic::columns::shape::{Clusters, Coding, Digits};
@@ -26,7 +26,8 @@ type Key<'a> = (i64, &'a Column);
 
 /// None if no key counts.
 pub fn highest(column: &Column, among: Among) -> Result<Result<Option<i64>, Unreadable>> {
-    if schema::is_empty(column.relation) {
+    // A distributed table has its rows elsewhere.
+    if !citus::is_installed() && schema::is_empty(column.relation) {
         return Ok(Ok(None));
     }
     if schema::is_foreign(column.relation) {

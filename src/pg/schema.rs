@@ -151,7 +151,7 @@ pub fn stands_alone(table: u32) -> bool {
     class(table).is_some_and(|row| !row.relhassubclass && !row.relhastriggers)
 }
 
-/// Whether it is a table with no children that has never had a row.
+/// Whether it is a table with no children, that this transaction has made or truncated, and whose file is empty.
 pub fn is_empty(table: u32) -> bool {
     let lock = pg_sys::AccessShareLock as pg_sys::LOCKMODE;
     // SAFETY: the relation is open, and only an ordinary table is asked for its size. The lock stays, as a scan's would.
@@ -160,8 +160,13 @@ pub fn is_empty(table: u32) -> bool {
         let is_plain = (*table.rd_rel).relkind as u8 == pg_sys::RELKIND_RELATION
             && !(*table.rd_rel).relhassubclass
             && (*table.rd_rel).relam == pg_sys::HEAP_TABLE_AM_OID;
-        let is_empty =
-            is_plain && pg_sys::RelationGetNumberOfBlocksInFork(table, pg_sys::ForkNumber::MAIN_FORKNUM) == 0;
+        #[cfg(feature = "pg15")]
+        let renewed_in = table.rd_firstRelfilenodeSubid;
+        #[cfg(not(feature = "pg15"))]
+        let renewed_in = table.rd_firstRelfilelocatorSubid;
+        let is_empty = is_plain
+            && (table.rd_createSubid != 0 || renewed_in != 0)
+            && pg_sys::RelationGetNumberOfBlocksInFork(table, pg_sys::ForkNumber::MAIN_FORKNUM) == 0;
         pg_sys::relation_close(table, pg_sys::NoLock as pg_sys::LOCKMODE);
         is_empty
     }
