@@ -29,7 +29,13 @@ pub const HOOKS: stand_ins::Hooks = stand_ins::Hooks {
     functions: || presence::find().map(|(functions, _)| functions),
     // Citus looks for `nextval` itself, to evaluate it on the coordinator.
     is_left_alone: |sequence| citus::is_loaded() && sequences::label(sequence).is_none(),
-    check_lastval: || report::or_raise(if SENTINEL.get().is_some() { Err(Error::LastvalMissed) } else { Ok(()) }),
+    check_lastval: || {
+        report::or_raise(if SENTINEL.get().is_some() && presence::is_needed() {
+            Err(Error::LastvalMissed)
+        } else {
+            Ok(())
+        })
+    },
     position: |sequence| report::or_raise(position::find(sequence)),
     hides_tables: || report::or_raise(dumps::may_leave_tables_out()),
 };

@@ -33,11 +33,13 @@ pub fn find() -> Option<(Functions, u32)> {
 #[cold]
 fn look_up() {
     let (version, shared) = (cache::version(), parts::attached());
-    if let Some(Finding::Presence(found)) = shared.and_then(|shared| shared.findings.get(0)) {
+    // After a revert, `currval` and `lastval` still have to give what this session has drawn.
+    let was_needed = FOUND.get().1.is_some();
+    if !was_needed && let Some(Finding::Presence(found)) = shared.and_then(|shared| shared.findings.get(0)) {
         return FOUND.set((version, found));
     }
     let is_adopting = || shared.is_some_and(|shared| shared.server.is_adopting(database::current()));
-    let is_needed = is_installed() && (is_adopting() || label::any());
+    let is_needed = is_installed() && (was_needed || is_adopting() || label::any());
     let found = is_needed
         .then(|| Functions::find().zip(schema::relation(schema::IDGEN, c"last_draw").map(u32::from)))
         .flatten();

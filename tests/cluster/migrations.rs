@@ -178,6 +178,18 @@ fn a_role_that_has_asked_for_a_tag_too_early_gets_no_right_to_it() {
 }
 
 #[test]
+fn lastval_works_in_a_session_that_outlives_the_adoption() {
+    let mut server = local();
+    server.restart();
+    let mut session = server.connect();
+    session.sql(NEXT);
+    session.sql("SELECT idgen_revert_schema('public')");
+    assert_eq!(session.number("SELECT lastval()"), 11);
+    session.sql(&format!("DROP EXTENSION idgen; {NEXT}"));
+    assert_eq!(session.number("SELECT lastval()"), 12);
+}
+
+#[test]
 fn setval_is_final_at_once_and_keeps_nobody_waiting() {
     let server = local();
     let (mut warm, mut setter) = (server.connect(), server.connect());
