@@ -162,7 +162,7 @@ impl Table {
 
     /// An ordinary update of a `bytea` column, in a row that this transaction has inserted.
     pub fn set_bytes(&self, key: &str, mut column: c_int, bytes: &[u8]) {
-        let mut value = bytes.into_datum().expect("not null");
+        let (mut value, mut is_null) = (bytes.into_datum().expect("not null"), false);
         // SAFETY: the tuple belongs to this relation, whose indexes are plain ones.
         unsafe {
             pg_sys::CommandCounterIncrement();
@@ -171,9 +171,9 @@ impl Table {
                 found.tuple,
                 (*self.relation).rd_att,
                 1,
-                &mut column,
-                &mut value,
-                &mut false,
+                &raw mut column,
+                &raw mut value,
+                &raw mut is_null,
             );
             pg_sys::CatalogTupleUpdate(self.relation, &mut (*row).t_self, row);
             pg_sys::systable_endscan(found.scan);

@@ -14,7 +14,7 @@ const FILE: &str = "unused.json";
 
 /// Without the file there is only a gap, so a failure is not reported.
 pub fn save(shared: &Shared) {
-    if shared.chores.usage() == Usage::InUse && shared.server.home().get().is_none() {
+    if !matches!(shared.chores.usage(), Usage::Erasing | Usage::Erased) && shared.server.home().get().is_none() {
         let unused = shared.tags.surrender();
         if !unused.is_empty() {
             drop(folder::replace(&folder::path(FILE), to_json(&unused).as_bytes()));
